@@ -48,7 +48,7 @@ def worker(
         Option(metavar="N|MIN:MAX", help="Child processes; a range follows the backlog. [default: the CPUs, up to 8]"),
     ] = None,
     concurrency: Annotated[int, Option(min=1, max=10_000, metavar="N", help="Jobs at once in each process.")] = 8,
-    prefetch: Annotated[int, Option(min=0, max=1_000, metavar="N", help="Most short jobs to claim ahead.")] = 1_000,
+    prefetch: Annotated[int, Option(min=0, max=2_000, metavar="N", help="Most short jobs to claim ahead.")] = 2_000,
     resource: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="What this worker has for `uses=`; repeatable.")
     ] = None,

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import nullcontext
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from mulligan._contracts.enqueue import NewJob
@@ -25,14 +27,14 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 
-class Prepared(Generic[R_co]):
+class Prepared(Struct, Generic[R_co], eq=False, gc=False):
     """A checked and encoded call of a task. `task.prepare(...)` makes one, and `App.enqueue_many` stores it."""
 
-    __slots__ = ("_connection", "_job")
+    _job: NewJob
+    _connection: object
 
-    def __init__(self, job: NewJob, connection: object) -> None:
-        self._job = job
-        self._connection = connection
+    def __repr__(self) -> str:
+        return f"<Prepared {self._job.task}>"
 
 
 class Enqueuer(Generic[P, R]):
@@ -217,7 +219,7 @@ def _add(registry: Registry, jobs: list[NewJob], connection: object) -> list[Job
 def _store(registry: Registry, jobs: Sequence[NewJob], connection: object) -> list[Job[Any]]:
     if connection is None and registry.transactions is not None:
         return registry.transactions.add(jobs)
-    return [Job(registry, job_id) for job_id in registry.job_store().writer.add(jobs, connection)]
+    return list(map(Job, repeat(registry), registry.job_store().writer.add(jobs, connection)))
 
 
 def _jobs_and_connection(calls: Iterable[Prepared[Any]]) -> tuple[list[NewJob], object]:

@@ -20,6 +20,7 @@ from mulligan._contracts.queue import (
 )
 from mulligan._contracts.workers import HINT_INTERVAL
 from mulligan._core.dispatch.batches import count_within
+from mulligan._core.dispatch.prefetch import MAX_PREFETCH
 from mulligan._core.errors import StoreError
 from mulligan._core.settings import TaskConfig
 from mulligan._worker import job_logger
@@ -35,7 +36,7 @@ _RECONCILE_WHEN_BUSY = 0.5
 _RECONCILE_WHEN_IDLE = 5.0
 _LONGEST_ERROR_PAUSE = 1.0
 _HANDED_OVER_INTERVAL = 1.0
-_MAX_BATCH = 2_000
+_MAX_BATCH = 2 * MAX_PREFETCH
 _MANY_OUTCOMES = 32
 _LATE_SAVE = 0.25  # a save is late once an outcome has waited for this many seconds
 _ROW_BYTES = 100  # counted for each item of a batch, so that a batch of small ones can shrink too

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from mulligan._contracts.workers import LEASE
+from mulligan._core.dispatch.prefetch import MAX_PREFETCH
 from mulligan._core.settings import TaskConfig
 from mulligan._worker.cpus import usable_cpus
-from mulligan._worker.shared_job_table import MAX_PREFETCH
 
 KILL_GRACE = 60.0
 

@@ -3,7 +3,7 @@
 import mmap
 import os
 
-MAX_PREFETCH = 1_000
+MAX_PREFETCH_FOR_A_CHILD = 1_000
 NOT_STARTED = 0.0
 
 _FIELD_BYTES = 8
@@ -18,7 +18,7 @@ class SharedJobTable:
     """
 
     def __init__(self, fd: int, concurrency: int) -> None:
-        self.rows = concurrency + MAX_PREFETCH
+        self.rows = concurrency + MAX_PREFETCH_FOR_A_CHILD
         column_bytes = self.rows * _FIELD_BYTES
         self.size = 3 * column_bytes
         os.ftruncate(fd, self.size)

@@ -8,6 +8,7 @@ HORIZON = 0.06
 SHORT_JOB = 0.025
 MEDIUM_JOB = 0.2
 FEW_MEDIUM_JOBS = 50  # within the horizon; up to this rate, a free slot loses little by waiting for a claim
+MAX_PREFETCH = 2_000
 MAX_PREFETCH_BYTES = 16 << 20
 
 _MAX_GROWTH = 6

@@ -200,16 +200,15 @@ class PostgresDatabase(Database):
 
     def session(self, mode: Mode) -> AbstractContextManager[Session]:
         if mode == "bulk":
-            return self._session("durable", max(self._deadline, _BULK_DEADLINE))
-        return self._session(mode, self._deadline)
+            return self._session("durable", max(self._deadline, _BULK_DEADLINE), may_prepare=False)
+        return self._session(mode, self._deadline, may_prepare=mode != "read")
 
     @contextmanager
-    def _session(self, mode: Mode, deadline: float) -> Iterator[Session]:
+    def _session(self, mode: Mode, deadline: float, *, may_prepare: bool) -> Iterator[Session]:
         with self._connection(deadline) as connection:
             if self.was_replaced or time.monotonic() >= self._next_pin_check:
                 self._require_pinned_store(connection)
             connection.command(_begin(mode, deadline))
-            may_prepare = mode in ("seek", "write")
             session = PostgresSession(
                 connection, self._schema, self._injected_time(), deadline, may_prepare, self.floors
             )
@@ -255,7 +254,8 @@ class PostgresDatabase(Database):
     def schema_session(self) -> Iterator[Session]:
         with self.session("read") as session:
             upgrading = self.has_schema(session)
-        with self._session("durable", _MIGRATION_DEADLINE if upgrading else self._deadline) as session:
+        deadline = _MIGRATION_DEADLINE if upgrading else self._deadline
+        with self._session("durable", deadline, may_prepare=False) as session:
             session.run(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK}) IS NULL")
             # While a migration waits for a table, all other users of that table wait behind it.
             session.run(f"SET LOCAL lock_timeout = {int(self._deadline * 1000)}")

@@ -9,7 +9,7 @@ from zlib import crc32
 
 import msgspec
 
-from mulligan._stores.postgres.connection import Connection
+from mulligan._stores.postgres.connection import ByteaArray, Connection
 from mulligan._stores.sql.caller_transaction import numbered, pyformat
 from mulligan._stores.sql.database import Batch, LockKind, Row, Rows, Session, constant_columns
 from mulligan._stores.sql.floors import Floors
@@ -84,26 +84,22 @@ def translate_insert(sql: str, schema: str, values: int, injected_clock: bool, n
 
 # psycopg adapts a list one element at a time, in Python. These literals cost a tenth of that.
 def _numbers(values: Sequence[float | None]) -> str:
-    return _encode(values)[1:-1].decode()
+    return f"{{{_encode(values)[1:-1].decode()}}}"
 
 
 def _texts(values: Sequence[str | None]) -> str:
     quoted = {text: "NULL" if text is None else _quoted(text) for text in set(values)}
-    return ",".join(map(quoted.__getitem__, values))
+    return f"{{{','.join(map(quoted.__getitem__, values))}}}"
 
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _blobs(values: Sequence[bytes | None]) -> str:
-    return ",".join(["NULL" if data is None else f"\\\\x{data.hex()}" for data in values])
-
-
 @lru_cache(maxsize=64)
-def _array_writers(columns: str) -> list[Callable[[Any], str]]:
-    """For each column, the function that writes its values as the inside of an array literal."""
-    by_type: dict[str, Callable[[Any], str]] = {"text": _texts, "bytea": _blobs}
+def _array_writers(columns: str) -> list[Callable[[Any], object]]:
+    """For each column, the function that makes one parameter of its values."""
+    by_type: dict[str, Callable[[Any], object]] = {"text": _texts, "bytea": ByteaArray.of}
     return [by_type.get(column.split()[1], _numbers) for column in columns.split(",")]
 
 
@@ -149,10 +145,11 @@ class PostgresSession(Session):
             # A million jobs take longer than one deadline, so each batch of them has its own.
             if len(by_column[0]) > 1:
                 self._connection.give_up_at = time.monotonic() + self._deadline
-            if not prepare:
+            # Small batches would make too many forms of a prepared statement.
+            if not prepare or len(by_column[0]) > _SMALL_BATCH:
                 constant = constant_columns(by_column)
             for position, (write, values) in enumerate(zip(_array_writers(rows.columns), by_column, strict=True)):
-                params[f"c{position}"] = values[0] if position in constant else f"{{{write(values)}}}"
+                params[f"c{position}"] = values[0] if position in constant else write(values)
         params["now"] = self._now
         columns = rows.columns if rows else ""
         sql = translate(sql, self._schema, self._now is not None, columns, constant, hides_lengths=prepare)
@@ -167,7 +164,7 @@ class PostgresSession(Session):
     def insert_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
         values = reading_clock_once(", ".join(columns.values()))
         insert = f"INSERT INTO mulligan.jobs ({', '.join(columns)}) SELECT {values} FROM {{rows}} RETURNING id"
-        added = self.run(f"WITH added AS ({insert}) SELECT {_ID_LIST.format('added')}", rows, **params)
+        added = self._run(f"WITH added AS ({insert}) SELECT {_ID_LIST.format('added')}", rows, params, prepare=True)
         # The sequence is drawn on in the order of the rows.
         return sorted(_ids(added))
 
@@ -207,7 +204,7 @@ class PostgresSession(Session):
             if type(values) is list:
                 kind, write = ("text", _texts) if isinstance(values[0], str) else ("bigint", _numbers)
                 sql = sql.replace(f"ANY(:{name})", f"ANY(CAST(:{name} AS {kind}[]))")
-                params[name] = f"{{{write(values)}}}"
+                params[name] = write(values)
         return self._run(sql, rows, params, prepare=True)
 
     def lock(self, kind: LockKind, names: Collection[str]) -> None:

@@ -12,6 +12,7 @@ from mulligan._worker.options import WorkerOptions
 from mulligan._worker.pool.child_handle import ChildHandle, Role
 from mulligan._worker.pool.crash_blame import may_kill_worker
 from mulligan._worker.pool.recycler import Capacity, Recycler
+from mulligan._worker.shared_job_table import MAX_PREFETCH_FOR_A_CHILD
 
 _ROUNDING_ERROR = 1e-9
 
@@ -71,7 +72,8 @@ class ClaimSizer:
             return Capacity(slots=0, prefetch=0)
         free_slots = sum(max(0, concurrency - len(child.jobs)) for child in accepting)
         prefetched = sum(max(0, len(child.jobs) - concurrency) for child in accepting)
-        prefetch = max(0, self._prefetch.jobs(now, self._options.prefetch) - prefetched)
+        most = min(self._options.prefetch, len(accepting) * MAX_PREFETCH_FOR_A_CHILD)
+        prefetch = max(0, self._prefetch.jobs(now, most) - prefetched)
         return self._recycler.limit(Capacity(free_slots, prefetch), accepting, children)
 
     def _solo_capacity(self, claims: Sequence[Claim]) -> int:
