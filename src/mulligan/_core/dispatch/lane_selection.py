@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from mulligan._core.dispatch.lanes import SUSPECT_BIT, Lane
+from mulligan._core.dispatch.lanes import FLAG_BITS, SUSPECT_BIT, Lane
 from mulligan._core.dispatch.limiters import Limiter, Limiters, lane_limiters
 from mulligan._core.settings import TaskConfig
 
-Costs = Sequence[tuple[str, float]]
+Costs = tuple[tuple[str, float], ...]
 """What one job takes of each thing that can run out: a worker's slots, a rate's starts, a machine's GPUs."""
 
 
@@ -33,11 +33,15 @@ class LaneSelection:
         self._limiters = limiters
         self._room: dict[str, float] = defaultdict(float, room)
         self._costs: dict[int, Costs] = {}
+        # Lanes that differ only in their queues are considered once.
+        alike: dict[Hashable, list[Lane]] = defaultdict(list)
         for lane in lanes:
-            self._consider(lane, tasks[lane.task])
+            alike[lane.task, lane.keys, lane.id & FLAG_BITS].append(lane)
+        for group in alike.values():
+            self._consider(group)
 
     def __bool__(self) -> bool:
-        return any(map(self.fits, self.lanes))
+        return any(map(self._fits, set(self._costs.values())))
 
     def __contains__(self, lane: Lane) -> bool:
         return lane.id in self._costs
@@ -45,6 +49,16 @@ class LaneSelection:
     def fits(self, lane: Lane) -> int:
         """How many more jobs of the lane there is room for."""
         return self._fits(self._costs[lane.id])
+
+    def fits_of_each(self, lanes: Iterable[Lane]) -> list[int]:
+        """`fits`, for many lanes."""
+        costs = [self._costs[lane.id] for lane in lanes]
+        fits = {distinct: self._fits(distinct) for distinct in set(costs)}
+        return list(map(fits.__getitem__, costs))
+
+    def cost_the_same(self, lanes: Iterable[Lane]) -> bool:
+        """Whether a job of any of these lanes uses up the same room."""
+        return len({self._costs[lane.id] for lane in lanes}) == 1
 
     def spend(self, lane: Lane, jobs: int) -> None:
         for name, amount in self._costs[lane.id]:
@@ -72,10 +86,12 @@ class LaneSelection:
         limited = [limiter.id for limiter in lane_limiters(lane, config) if limiter.limits.counts_starts]
         return _pool_of(lane, config), *limited, *config.uses
 
-    def _fits(self, costs: Costs) -> int:
+    def _fits(self, costs: Iterable[tuple[str, float]]) -> int:
         return max(0, min(int(self._room[name] // amount) for name, amount in costs))
 
-    def _consider(self, lane: Lane, config: TaskConfig) -> None:
+    def _consider(self, lanes: Sequence[Lane]) -> None:
+        """Select lanes that have the same task, keys and flags, unless they are held."""
+        lane, config = lanes[0], self._tasks[lanes[0].task]
         pool = _pool_of(lane, config)
         costs: list[tuple[str, float]] = [(pool, 1)]
         limiters = lane_limiters(lane, config)
@@ -93,10 +109,11 @@ class LaneSelection:
         self.has_backlog = True
         # A lane that lacks only a resource is selected too, so that it can reserve what frees up.
         if self._fits(costs):
-            self._costs[lane.id] = costs + [(resource(name), amount) for name, amount in config.uses.items()]
-            self.lanes.append(lane)
+            costs += [(resource(name), amount) for name, amount in config.uses.items()]
+            self._costs |= dict.fromkeys([lane.id for lane in lanes], tuple(costs))
+            self.lanes += lanes
             for limiter in filter(self._limiters.is_open, limiters):
-                self.probing.setdefault(limiter, []).append(lane)
+                self.probing.setdefault(limiter, []).extend(lanes)
 
     def _wait_for(self, opening_times: Sequence[float]) -> None:
         if opening_times:

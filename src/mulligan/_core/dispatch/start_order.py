@@ -1,52 +1,75 @@
-"""Putting the jobs of several lanes in one start order, while reading only a little of each."""
+"""Putting the jobs of several lanes in one start order, while reading only a little of each.
 
+A *source* is a lane, or a part of one, and is known by its number. A *peek* reads its first jobs, down to some depth.
+"""
+
+import math
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from mulligan._core.dispatch.lanes import StartPosition
 
+PeekedJob = tuple[int, float, int, int]
+"""A job's `StartPosition`, followed by its source."""
 
-class Peek(NamedTuple):
-    """A look at the first `depth` jobs of a lane, or of a part of one, from which a claim can use `most`."""
+source_of = itemgetter(3)
 
-    depth: int
-    most: int
+_MARGIN = 1.25  # a peek reads so many times the jobs that its source is expected to give
+_CHEAP_JOBS = 128  # reading so many costs less than a second statement
+
+
+class Peeks(NamedTuple):
+    """By source: how many of its jobs are read, and the most that a claim can use."""
+
+    depths: dict[int, int]
+    mosts: Mapping[int, int]
 
 
 class Merged(NamedTuple):
-    """For each job in start order, the number of its source. If `is_cut`, more jobs may follow."""
+    """Jobs in start order. If `is_cut`, more may follow."""
 
-    order: list[int]
+    jobs: Sequence[PeekedJob]
     is_cut: bool
 
 
-def falling_peeks(mosts: Sequence[int], wanted: int) -> list[Peek]:
-    """How far to look into lanes that are sorted by their first jobs.
+def even_peeks(mosts: Mapping[int, int], wanted: int) -> Peeks:
+    """Peeks that are deep enough if each source has as many of the next `wanted` jobs."""
+    # One job more than a source gives shows that it has no other among them.
+    depth = math.ceil(max(wanted * _MARGIN, _CHEAP_JOBS) / len(mosts)) + 1
+    return Peeks({source: min(most, depth) for source, most in mosts.items()}, mosts)
 
-    The nth lane gets 1/n of the depth. That is enough both if the first lane has all the oldest jobs, and if they are
-    spread evenly.
+
+def deeper_peeks(jobs: Sequence[PeekedJob], peeks: Peeks, wanted: int) -> dict[int, int]:
+    """New depths for the peeks that stopped among the first `wanted` of `jobs`, which are sorted.
+
+    A source is expected to go on giving the share of the jobs that it has given so far.
     """
-    return [Peek(min(most, wanted // number + 1), most) for number, most in enumerate(mosts, 1)]
+    depths = {}
+    for last in _early_stops(jobs, peeks):
+        source, place = source_of(last), bisect_right(jobs, last)
+        if place < wanted:
+            share = peeks.depths[source] / place
+            depths[source] = min(peeks.mosts[source], math.ceil(share * wanted * _MARGIN) + 1)
+    return depths
 
 
-def merge(
-    jobs: Iterable[tuple[StartPosition, int]], peeks: Sequence[Peek], horizon: StartPosition | None = None
-) -> Merged:
-    """Order the jobs that the peeks found, each given with the number of its peek.
+def certain_part(jobs: Sequence[PeekedJob], peeks: Peeks, horizon: StartPosition | None = None) -> Merged:
+    """The sorted `jobs`, up to where one that was not read could come next.
 
-    The order ends where a job that was not seen could come next: at `horizon`, or after the last job of a peek that
-    stopped short.
+    That is at `horizon`, or after the last job of a peek that stopped early.
     """
-    ordered = sorted(jobs)
-    unseen = Counter([source for _, source in ordered])
-    stopped_short = {source for source, seen in unseen.items() if seen == peeks[source].depth < peeks[source].most}
-    order: list[int] = []
-    for position, source in ordered:
-        if horizon is not None and position > horizon:
-            return Merged(order, is_cut=True)
-        order.append(source)
-        unseen[source] -= 1
-        if not unseen[source] and source in stopped_short:
-            return Merged(order, is_cut=True)
-    return Merged(order, is_cut=horizon is not None)
+    ends: list[PeekedJob] = list(_early_stops(jobs, peeks))
+    if horizon is not None:
+        ends.append((*horizon, 0))
+    return Merged(jobs[: bisect_right(jobs, min(ends))], is_cut=True) if ends else Merged(jobs, is_cut=False)
+
+
+def _early_stops(jobs: Sequence[PeekedJob], peeks: Peeks) -> Iterable[PeekedJob]:
+    """The last job of each peek whose source may have more that the claim could use."""
+    sources = list(map(source_of, jobs))
+    last_jobs = dict(zip(sources, jobs, strict=True))
+    depths, mosts = peeks
+    return [last_jobs[source] for source, read in Counter(sources).items() if read == depths[source] < mosts[source]]

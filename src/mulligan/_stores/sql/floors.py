@@ -5,7 +5,7 @@ index reads them all. A seek from a floor skips them. What commits below a floor
 front; see `claims/long_transactions.py`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mulligan._core.dispatch.lanes import Floor, Lane
@@ -33,9 +33,9 @@ class Floors:
         self.running_before: list[int] = []  # the running jobs that were claimed before `running_since`
         self.levels: dict[Level, Lane] = {}  # each level that has had jobs lately, as a lane with a floor
 
-    def remember(self, lanes: Iterable[Lane]) -> None:
+    def remember(self, lanes: Collection[Lane]) -> None:
         """Note the levels that have jobs, which may be empty at the moment when floors come into use."""
-        if self.in_use:
+        if self.in_use or len(lanes) > MAX_LEVELS:
             return
         if len(self.levels) > MAX_LEVELS:
             self.levels = {}

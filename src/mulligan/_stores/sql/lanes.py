@@ -23,15 +23,15 @@ KEYS = f"""(CASE WHEN j.dependency_key = '' THEN 0 ELSE {DEPENDENCY_KEY} END
 
 _LANE_COLUMNS = f"j.lane, j.task, j.queue, {KEYS}, j.claim_priority, j.run_at, j.id"
 _QUEUED = "FROM mulligan.jobs WHERE state = 'queued'"
-_HEAD = f"SELECT id {_QUEUED} AND lane >= {{}} AND lane < r.stop ORDER BY lane, {IN_INDEX_ORDER} LIMIT 1"
+_HEAD = f"SELECT ctid {_QUEUED} AND lane >= {{}} AND lane < r.stop ORDER BY lane, {IN_INDEX_ORDER} LIMIT 1"
 # It skips from the first job of each lane to the next. Not with ">", for which SQLite reads through the lane itself.
 _IN_RANGE = f"""
-    WITH RECURSIVE heads (id) AS (
-        SELECT ({_HEAD.format("r.start")})
+    WITH RECURSIVE heads (last_lane, task, queue, keys, priority, run_at, job) AS (
+        SELECT {_LANE_COLUMNS} FROM mulligan.jobs j WHERE j.ctid = ({_HEAD.format("r.start")})
         UNION ALL
-        SELECT ({_HEAD.format("j.lane + 1")}) FROM heads h CROSS JOIN mulligan.jobs j WHERE j.id = h.id
+        SELECT {_LANE_COLUMNS} FROM heads CROSS JOIN mulligan.jobs j WHERE j.ctid = ({_HEAD.format("last_lane + 1")})
     )
-    SELECT {_LANE_COLUMNS} FROM mulligan.jobs j WHERE j.id = ANY(ARRAY(SELECT id FROM heads))"""
+    SELECT * FROM heads"""
 
 _FIRST_OF_LEVEL = f"""
     SELECT {_LANE_COLUMNS} FROM mulligan.jobs j

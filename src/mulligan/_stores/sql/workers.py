@@ -13,7 +13,7 @@ from mulligan._core.dispatch.leases import Lease
 from mulligan._core.settings import Settings, TaskConfig
 from mulligan._stores.byte_budget import ByteBudget
 from mulligan._stores.sql import checks, dead_hooks, limiters, promotion, running, transitions, unique_keys
-from mulligan._stores.sql.claims import statements
+from mulligan._stores.sql.claims import marks, seeks
 from mulligan._stores.sql.database import Database, Row, Rows, Session
 from mulligan._stores.sql.migrate import require_compatible
 
@@ -91,13 +91,13 @@ class SqlWorkerRegistry:
         with self._database.session("seek") as session:
             sizes = running.select(
                 session,
-                f"""SELECT id, {statements.SIZE} FROM {{running}} AS j
+                f"""SELECT id, {seeks.SIZE} FROM {{running}} AS j
                     WHERE worker = ANY(:workers) LIMIT {MAINTENANCE_BATCH}""",
                 workers=list(workers),
             )
             # The worker is compared again, since another observer may have recovered a job between the statements.
             rows = session.run(
-                f"""SELECT worker, :now - claimed_at, {statements.CLAIM_COLUMNS} FROM mulligan.jobs
+                f"""SELECT worker, :now - claimed_at, {marks.CLAIM_COLUMNS} FROM mulligan.jobs
                     WHERE id = ANY(:ids) AND token IS NOT NULL AND worker || '' = ANY(:workers)""",
                 ids=_first_batch(sizes, max_bytes),
                 workers=list(workers),
@@ -114,13 +114,13 @@ class SqlWorkerRegistry:
                 return []
         with self._database.session("write") as session:
             sizes = session.run(
-                f"""SELECT id, {statements.SIZE} FROM mulligan.jobs WHERE {expired}
+                f"""SELECT id, {seeks.SIZE} FROM mulligan.jobs WHERE {expired}
                     LIMIT {MAINTENANCE_BATCH} FOR UPDATE SKIP LOCKED"""
             )
             rows = session.run(
-                f"{statements.MARK_CLAIMED} WHERE id = ANY(:ids) RETURNING {statements.CLAIM_COLUMNS}",
+                f"{marks.MARK_CLAIMED} WHERE id = ANY(:ids) RETURNING {marks.CLAIM_COLUMNS}",
                 ids=_first_batch(sizes, max_bytes),
-                token=statements.new_token(),
+                token=marks.new_token(),
                 worker=worker,
             )
         return [Claim(*row) for row in rows]

@@ -9,7 +9,8 @@ from mulligan._core.dispatch.lane_selection import LaneSelection
 from mulligan._core.dispatch.lanes import Lane
 from mulligan._core.dispatch.tenants import TenantCursors
 from mulligan._stores.sql import lanes, limiters, pauses, promotion
-from mulligan._stores.sql.claims import fast_claim, long_transactions
+from mulligan._stores.sql.claims import long_transactions
+from mulligan._stores.sql.claims.fast_claim import FastClaim
 from mulligan._stores.sql.claims.transaction import ClaimTransaction, shared_limiters
 from mulligan._stores.sql.database import Database, Session
 
@@ -29,7 +30,7 @@ class Claimer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._cursors = TenantCursors()
-        self._lanes_suit_fast_claim = False
+        self._fast_claim = FastClaim(database)
         self._more_is_queued = False
         self._next_front_look_at = 0.0
         self._next_skip_at = 0.0
@@ -39,7 +40,7 @@ class Claimer:
             with self._database.session("seek") as session:
                 long_transactions.look_from_the_front(session, request.queues)
             self._next_front_look_at = time.monotonic() + long_transactions.LOOK_INTERVAL
-        if self._should_try_fast_claim(request) and (claims := fast_claim.claim(self._database, request)):
+        if self._should_try_fast_claim(request) and (claims := self._fast_claim.claim(request)):
             result = ClaimResult(claims, more_queued=len(claims) == request.slots + request.prefetch, has_backlog=True)
         else:
             result = self._full_claim(request)
@@ -49,7 +50,7 @@ class Claimer:
     def _should_try_fast_claim(self, request: ClaimRequest) -> bool:
         """Only where jobs are expected. A sole writer takes a backlog faster with a full claim."""
         works_off_backlog = self._more_is_queued and not self._database.has_one_writer
-        return self._lanes_suit_fast_claim and (request.follows_hint or works_off_backlog)
+        return self._fast_claim.is_promising and (request.follows_hint or works_off_backlog)
 
     def _full_claim(self, request: ClaimRequest) -> ClaimResult:
         database = self._database
@@ -71,7 +72,7 @@ class Claimer:
             with database.session("write") as session:
                 taken = self._take(session, request, look)
 
-        self._lanes_suit_fast_claim = fast_claim.suits(look.lanes, request)
+        self._fast_claim.note(look.lanes, request)
         # Parking asks for a check at once.
         waits = [due, look.selection.wait, 0.0 if taken and taken.parked else None]
         return ClaimResult(
@@ -83,7 +84,7 @@ class Claimer:
 
     def _take(self, session: Session, request: ClaimRequest, look: _LanesFound) -> ClaimTransaction:
         find_lanes = partial(served_lanes, session, request)
-        transaction = ClaimTransaction(session, request, look.selection.lanes, find_lanes, self._cursors)
+        transaction = ClaimTransaction(session, request, look.selection, find_lanes, self._cursors)
         transaction.take()
         if transaction.stopped_at_closed_keys and (started := time.monotonic()) >= self._next_skip_at:
             transaction.take_beyond_closed_keys()

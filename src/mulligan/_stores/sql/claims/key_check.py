@@ -6,7 +6,7 @@ from mulligan._core.dispatch.limiters import Admission, Limiter, Limiters, depen
 from mulligan._core.dispatch.parking import ParkedOn, dependency_key_name, on_pause
 from mulligan._core.settings import TaskConfig
 from mulligan._stores.sql import limiters, order_keys, parking, pauses
-from mulligan._stores.sql.claims.statements import Candidate
+from mulligan._stores.sql.claims.seeks import Candidate
 from mulligan._stores.sql.database import Session
 
 

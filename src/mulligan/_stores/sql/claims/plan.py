@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from mulligan._core.dispatch import start_order, tenants
 from mulligan._core.dispatch.lane_selection import LaneSelection
-from mulligan._core.dispatch.lanes import TENANT, Lane, StartPosition
-from mulligan._core.dispatch.start_order import Peek
+from mulligan._core.dispatch.lanes import TENANT, Lane
+from mulligan._core.dispatch.start_order import PeekedJob, Peeks, source_of
 from mulligan._core.dispatch.tenants import NO_TENANT, TenantCursors
-from mulligan._stores.sql.claims import statements
-from mulligan._stores.sql.claims.statements import ClosedKeys, Slice
+from mulligan._stores.sql.claims import seeks
+from mulligan._stores.sql.claims.seeks import ClosedKeys, Slice
 from mulligan._stores.sql.database import Session
 
 _AFTER_EVERY_JOB = 1e18
@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     slices: Sequence[Slice]
     order: Sequence[int]
     is_cut: bool  # more jobs may follow these
+    peeked: Mapping[int, int] = {}  # for those of the jobs that were read, by id, the number of the slice
     groups: Mapping[int, Hashable] = {}  # by slice: the cursor of `TenantCursors` that its jobs move
 
 
@@ -38,17 +39,28 @@ def in_start_order(session: Session, most: Mapping[Lane, int], closed: ClosedKey
         horizon = min(horizon or lanes[wanted].position, lanes[wanted].position)
         del lanes[wanted:]
     slices = list(map(Slice, lanes))
-    peeks = start_order.falling_peeks([most[lane] for lane in lanes], wanted)
-    found = statements.peek(session, slices, {source: peek.depth for source, peek in enumerate(peeks)}, closed)
-    order, is_cut = start_order.merge(found, peeks, horizon)
-    return Plan(slices, order, is_cut)
+    if not slices:
+        return Plan([], [], is_cut=True)
+    peeks = start_order.even_peeks(dict(enumerate(map(most.__getitem__, lanes))), wanted)
+    found = sorted(seeks.peek(session, slices, peeks.depths, closed))
+    if deeper := start_order.deeper_peeks(found, peeks, wanted):
+        peeks.depths.update(deeper)
+        kept = [job for job in found if source_of(job) not in deeper]
+        found = sorted(kept + seeks.peek(session, slices, deeper, closed))
+    jobs, is_cut = start_order.certain_part(found, peeks, horizon)
+    peeked = _sources_by_id(jobs)
+    return Plan(slices, list(peeked.values()), is_cut, peeked)
+
+
+def _sources_by_id(jobs: Sequence[PeekedJob]) -> dict[int, int]:
+    return {job: source for _, _, job, source in jobs}
 
 
 def _first_lane_suffices(session: Session, lanes: Sequence[Lane], most: Mapping[Lane, int]) -> bool:
     """Whether one lane has all the next jobs, as a backlog has before its retries. Only a large claim asks."""
     first, wanted = lanes[0], max(most.values())
     is_worth_asking = most[first] == wanted >= _LARGE_CLAIM and first.floor is None and not first.keys
-    return is_worth_asking and statements.leads_by(session, first, wanted, lanes[1].position)
+    return is_worth_asking and seeks.leads_by(session, first, wanted, lanes[1].position)
 
 
 def in_turns(
@@ -66,7 +78,7 @@ def in_turns(
     orders = [
         plan.add(group, by_group[group], cursors.last_turn(group)) for group in cursors.least_recent_first(by_group)
     ]
-    return Plan(plan.slices, tenants.in_rounds(orders), is_cut=True, groups=plan.groups)
+    return Plan(plan.slices, tenants.in_rounds(orders), is_cut=True, peeked=plan.peeked, groups=plan.groups)
 
 
 class _TurnPlanner:
@@ -74,6 +86,7 @@ class _TurnPlanner:
 
     def __init__(self, session: Session, most: Mapping[Lane, int], closed: ClosedKeys | None) -> None:
         self.slices: list[Slice] = []
+        self.peeked: dict[int, int] = {}
         self.groups: dict[int, Hashable] = {}
         self._session = session
         self._most = most
@@ -85,9 +98,7 @@ class _TurnPlanner:
         with_tenants = [lane for lane in lanes if lane.keys & TENANT]
         # With many lanes, the same tenants are likely in most of them. Fewer tenants then get more jobs each.
         depth = max(wanted // max(len(with_tenants), 1), 1) + 1
-        walks = dict(
-            zip(with_tenants, statements.next_turns(self._session, with_tenants, last_turn, depth), strict=True)
-        )
+        walks = dict(zip(with_tenants, seeks.next_turns(self._session, with_tenants, last_turn, depth), strict=True))
         walks |= {lane: [NO_TENANT] for lane in lanes if lane not in walks}
         sources: dict[int, list[int]] = {
             turn: [] for turn in tenants.next_turns(walks.values(), depth, last_turn, wanted)
@@ -109,15 +120,17 @@ class _TurnPlanner:
             if len(sources) > 1
             for source in sources
         }
-        positions: dict[int, list[StartPosition]] = defaultdict(list)
-        for position, source in statements.peek(self._session, self.slices, depths, self._closed):
-            positions[source].append(position)
+        found: dict[int, list[PeekedJob]] = defaultdict(list)
+        for job in seeks.peek(self._session, self.slices, depths, self._closed):
+            found[source_of(job)].append(job)
+        peeks = Peeks(depths, dict.fromkeys(depths, share))
         orders = []
         for sources in sources_by_tenant:
             if len(sources) == 1:
                 orders.append([sources[0]] * share)
                 continue
-            found = [(position, number) for number, source in enumerate(sources) for position in positions[source]]
-            merged = start_order.merge(found, [Peek(depths[source], share) for source in sources])
-            orders.append([sources[number] for number in merged.order[:share]])
+            jobs = sorted([job for source in sources for job in found[source]])
+            peeked = _sources_by_id(start_order.certain_part(jobs, peeks).jobs[:share])
+            self.peeked |= peeked
+            orders.append(list(peeked.values()))
         return orders

@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import islice
 
-from mulligan._contracts.queue import Claim, ClaimRequest
+from mulligan._contracts.queue import Claim, ClaimRequest, claim_sizes
 from mulligan._core.dispatch.lane_selection import LaneSelection
 from mulligan._core.dispatch.lanes import TENANT, Lane
 from mulligan._core.dispatch.limiters import Admission, Limiter, Limiters, lane_limiters
 from mulligan._core.dispatch.tenants import TenantCursors
 from mulligan._stores.sql import limiters, probes
-from mulligan._stores.sql.claims import plan, statements
+from mulligan._stores.sql.claims import marks, plan, seeks
 from mulligan._stores.sql.claims.key_check import KeyCheck
+from mulligan._stores.sql.claims.marks import Claimant
 from mulligan._stores.sql.claims.plan import Plan
-from mulligan._stores.sql.claims.statements import Candidate, ClosedKeys
+from mulligan._stores.sql.claims.seeks import Candidate, ClosedKeys
 from mulligan._stores.sql.database import Session
 
 _MAX_PARKED = 1_000
@@ -22,11 +24,12 @@ _WIDENING = 4
 
 def shared_limiters(lanes: Iterable[Lane], request: ClaimRequest) -> set[Limiter]:
     """The limiters that hold whole lanes."""
-    return {limiter for lane in lanes for limiter in lane_limiters(lane, request.tasks[lane.task])}
+    one_of_each_kind = {(lane.task, lane.keys): lane for lane in lanes}.values()
+    return {limiter for lane in one_of_each_kind for limiter in lane_limiters(lane, request.tasks[lane.task])}
 
 
 class ClaimTransaction:
-    """Fills one request from `lanes`, in passes.
+    """Fills one request from the lanes of `selection`, in passes.
 
     A pass plans the order of the next jobs, locks them, checks their keys, and claims or parks each. One pass is enough
     unless jobs were parked, tenants take turns, or the lanes are many. `find_lanes` gives the lanes afresh.
@@ -36,7 +39,7 @@ class ClaimTransaction:
         self,
         session: Session,
         request: ClaimRequest,
-        lanes: Sequence[Lane],
+        selection: LaneSelection,
         find_lanes: Callable[[], Sequence[Lane]],
         cursors: TenantCursors,
     ) -> None:
@@ -46,13 +49,17 @@ class ClaimTransaction:
         self._request = request
         self._find_lanes = find_lanes
         self._cursors = cursors
-        self._limiters = _lock_limiters(session, shared_limiters(lanes, request), request)
-        self._selection = LaneSelection(lanes, request.tasks, request.room(), self._limiters)
+        self._claimant = Claimant(request.worker, {lane.id: lane for lane in selection.lanes})
+        self._shared_limiters = shared_limiters(selection.lanes, request)
+        self._limiters = _lock_limiters(session, self._shared_limiters, request)
+        if self._shared_limiters:
+            # Other workers may have spent them before they were locked.
+            selection = LaneSelection(selection.lanes, request.tasks, request.room(), self._limiters)
+        self._selection = selection
         self._bytes_left = request.max_bytes
         self._width = 1  # how many times more jobs than there is room for a pass looks at
         self._closed = ClosedKeys(set(), set())
         self._finished_lanes: set[int] = set()
-        self._large_lanes: set[int] = set()  # those whose jobs may not all fit the bytes
         self._lanes_out_of_turn: set[int] = set()  # those in which the tenants whose turn it is had no job to give
 
     def take(self) -> None:
@@ -73,6 +80,8 @@ class ClaimTransaction:
 
     def finish(self) -> None:
         """Spend the limits that the claimed jobs' lanes share."""
+        if not self._shared_limiters:
+            return
         tasks = self._request.tasks
         shared = {lane.id: lane_limiters(lane, tasks[lane.task]) for lane in self._selection.lanes}
         if any(shared.values()):
@@ -84,73 +93,82 @@ class ClaimTransaction:
         self._finished_lanes.update(lane.id for lane in lanes)
         by_id = {lane.id: lane for lane in lanes if self._selection.fits(lane)}
         preferred = probes.among_queued(self._session, list(by_id.values()), self._limiters.state(limiter))
-        candidates = statements.lock_by_id(self._session, preferred)
+        candidates = seeks.lock_by_id(self._session, preferred)
         check = KeyCheck(self._session, candidates, self._request.tasks)
-        chosen = []
-        for job in candidates:
-            if self._choose(job, by_id[job.lane], check):
-                chosen.append(job.id)
-        self._claim_chosen(chosen, check)
+        self._claim_chosen([job for job in candidates if self._choose(job, by_id[job.lane], check)], check)
 
     def _run_passes(self, lanes: Sequence[Lane], closed: ClosedKeys | None) -> None:
         for _ in range(_MAX_PASSES):
             usable = [lane for lane in lanes if lane in self._selection and lane.id not in self._finished_lanes]
             if not usable:
                 return
-            jobs = self._plan(usable, closed)
-            could_find_more = self._take_plain(jobs) if self._is_plain(jobs) else self._take_checked(jobs, closed)
-            self._finished_lanes.update(lane.id for lane in usable if not self._selection.fits(lane))
+            could_find_more = self._take_planned(self._plan(usable, closed), closed)
+            if not self._selection:
+                return
+            fits = self._selection.fits_of_each(usable)
+            self._finished_lanes.update(lane.id for lane, room in zip(usable, fits, strict=True) if not room)
             has_room = self._bytes_left > 0 and any(lane.id not in self._finished_lanes for lane in usable)
             if not (could_find_more and has_room) or self.parked >= _MAX_PARKED:
                 return
             lanes = self._find_lanes()
 
     def _plan(self, lanes: Sequence[Lane], closed: ClosedKeys | None) -> Plan:
-        # A lane out of turn is read like any other, from its front.
-        lanes = [lane._replace(keys=lane.keys & ~TENANT) if self._is_out_of_turn(lane) else lane for lane in lanes]
-        most = {}
-        for lane in lanes:
-            # A lane with no room is planned for one job, so that it can reserve what it lacks.
-            room = max(self._selection.fits(lane), 1)
-            most[lane] = max(room, min(room * self._width, _MAX_PARKED))
+        if out_of_turn := self._lanes_out_of_turn:
+            # Such a lane is read like any other, from its front.
+            lanes = [lane._replace(keys=lane.keys & ~TENANT) if lane.id in out_of_turn else lane for lane in lanes]
+        most = dict(zip(lanes, map(self._most_to_plan, self._selection.fits_of_each(lanes)), strict=True))
         top = max(lane.priority for lane in lanes)
         if not any(lane.keys & TENANT and lane.priority == top for lane in lanes):
             return plan.in_start_order(self._session, most, closed)
         most = {lane: count for lane, count in most.items() if lane.priority == top}
         return plan.in_turns(self._session, most, closed, self._selection, self._cursors)
 
-    def _is_out_of_turn(self, lane: Lane) -> bool:
-        return lane.id in self._lanes_out_of_turn
+    def _most_to_plan(self, room: int) -> int:
+        # A lane with no room is planned for one job, so that it can reserve what it lacks.
+        room = room or 1
+        return room if self._width == 1 else max(room, min(room * self._width, _MAX_PARKED))
+
+    def _take_planned(self, jobs: Plan, closed: ClosedKeys | None) -> bool:
+        """Returns whether another pass could find more."""
+        if self._is_plain(jobs):
+            jobs = self._take_plain(jobs)
+        return self._take_checked(jobs, closed) if jobs.order else jobs.is_cut
 
     def _is_plain(self, jobs: Plan) -> bool:
-        """Whether the plan is the usual one: one lane with no keys, which needs no decision for each job."""
-        if len(jobs.slices) != 1 or not jobs.order:
+        """Whether the plan is the usual one, which needs no decision for each job: no keys, and equal costs."""
+        lanes = [lane for lane, turn in jobs.slices if turn is None and not lane.keys]
+        if not jobs.order or len(lanes) < len(jobs.slices):
             return False
-        lane, turn = jobs.slices[0]
-        is_special = lane.keys or turn is not None or lane.id in self._large_lanes or self._is_out_of_turn(lane)
-        return not is_special and self._selection.fits(lane) > 0
+        if self._lanes_out_of_turn and any(lane.id in self._lanes_out_of_turn for lane in lanes):
+            return False
+        return self._selection.cost_the_same(lanes) and self._selection.fits(lanes[0]) > 0
 
-    def _take_plain(self, jobs: Plan) -> bool:
-        """Claim the planned jobs in one statement. Returns whether another pass could find more."""
+    def _take_plain(self, jobs: Plan) -> Plan:
+        """Claim the planned jobs all at once. Returns a plan for the rest: too large, or locked by others."""
         lane = jobs.slices[0].lane
         wanted = min(len(jobs.order), self._selection.fits(lane))
-        claims = statements.lock_and_mark(self._session, jobs.slices[0], wanted, self._request.worker, self._bytes_left)
+        if jobs.peeked:
+            lane_ids = [one.lane.id for one in jobs.slices]
+            lane_of = {job: lane_ids[source] for job, source in islice(jobs.peeked.items(), wanted)}
+            claims = marks.claim_peeked(self._session, lane_of, self._claimant, self._bytes_left)
+            missed = lane_of.keys() - [claim.id for claim in claims] if len(claims) < wanted else ()
+            rest = [jobs.peeked[job] for job in lane_of if job in missed] if missed else []
+        else:
+            claims = marks.claim_first(self._session, jobs.slices[0], wanted, self._claimant, self._bytes_left)
+            rest = [] if claims else list(jobs.order)
         self.claims += claims
         self._selection.spend(lane, len(claims))
-        if not claims:
-            self._large_lanes.add(lane.id)
-            return True
-        if jobs.is_cut:
-            self._bytes_left -= sum([claim.size for claim in claims])
-        return jobs.is_cut
+        if self._selection:
+            self._bytes_left -= sum(claim_sizes(claims))
+        return Plan(jobs.slices, rest, jobs.is_cut)
 
     def _take_checked(self, jobs: Plan, closed: ClosedKeys | None) -> bool:
         """Lock the planned jobs, and claim or park each. Returns whether another pass could find more."""
         wanted = Counter(jobs.order)
-        candidates = statements.lock(self._session, jobs.slices, wanted, closed)
+        candidates = seeks.lock(self._session, jobs.slices, wanted, jobs.peeked, closed)
         fell_short = self._note_short_slices(jobs, wanted, candidates)
         check = KeyCheck(self._session, [job for found in candidates.values() for job in found], self._request.tasks)
-        chosen: list[int] = []
+        chosen: list[Candidate] = []
         last_turns: dict[Hashable, int] = {}
         for source in jobs.order:
             lane, turn = jobs.slices[source]
@@ -158,7 +176,7 @@ class ClaimTransaction:
             if turn is not None and self._bytes_left > 0 and self._selection.fits(lane):
                 last_turns[jobs.groups[source]] = turn
             if candidates[source] and self._choose(job := candidates[source].pop(), lane, check):
-                chosen.append(job.id)
+                chosen.append(job)
         self._cursors.advance(last_turns)
         self._claim_chosen(chosen, check)
         passed_over = bool(check.parked or check.deferred)
@@ -180,8 +198,8 @@ class ClaimTransaction:
         self._bytes_left -= max(job.size, 1)
         return True
 
-    def _claim_chosen(self, chosen: Sequence[int], check: KeyCheck) -> None:
-        self.claims += statements.mark(self._session, chosen, self._request.worker)
+    def _claim_chosen(self, chosen: Sequence[Candidate], check: KeyCheck) -> None:
+        self.claims += marks.claim_locked(self._session, chosen, self._claimant)
         check.save()
         self.parked += len(check.parked)
         for job, parked_on in check.parked.items():
