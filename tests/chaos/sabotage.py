@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+from msgspec.structs import replace
+
 from mulligan._stores.sql import settle, transitions
 from mulligan._stores.sql.claims.key_check import KeyCheck
 from mulligan._stores.sql.steps import children, table, waits
@@ -38,7 +40,7 @@ def _ack_before_commit():
 
 def _remove_ordering_lock():
     allows = KeyCheck.allows
-    KeyCheck.allows = lambda check, job: allows(check, job._replace(order_key=None))
+    KeyCheck.allows = lambda check, job: allows(check, replace(job, order_key=None))
 
 
 def _remove_step_fence():

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import psycopg
 
@@ -239,7 +239,7 @@ class PostgresDatabase(Database):
             connection.command("COMMIT")
         return job_id
 
-    def write_alone(self, sql: str, /, **params: Any) -> list[Row]:
+    def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row]:
         with self._connection(self._deadline) as connection:
             # Behind a pooler, only a transaction can carry a time limit.
             if connection.pooled or self.was_replaced:
@@ -247,6 +247,8 @@ class PostgresDatabase(Database):
             session = PostgresSession(
                 connection, self._schema, self._injected_time(), self._deadline, may_prepare=True, floors=self.floors
             )
+            if mode == "seek":
+                return session.run_prepared(sql, **params)
             rows = session.run_prepared(f"{reading_clock_once(sql)}, {_SKIP_SYNC}", **params)
         return [row[:-1] for row in rows]
 

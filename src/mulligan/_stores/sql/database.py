@@ -245,10 +245,16 @@ class Database(ABC):
         Its parameters are numbered: `:1` is the first value.
         """
 
-    def write_alone(self, sql: str, /, **params: Any) -> list[Row]:
-        """Run one statement with RETURNING as a `write` of its own. It may do nothing where that saves no time."""
-        with self.session("write") as session:
+    def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row]:
+        """Run one statement as a transaction of its own. It may do nothing where that saves no time.
+
+        A statement that writes must end in RETURNING.
+        """
+        with self.session(mode) as session:
             return session.run_prepared(sql, **params)
+
+    def use_idle_time(self) -> None:  # noqa: B027
+        """Do upkeep that would otherwise delay an enqueue. A worker calls it when no job is queued."""
 
     @abstractmethod
     def schema_session(self) -> AbstractContextManager[Session]:

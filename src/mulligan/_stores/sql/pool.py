@@ -58,6 +58,7 @@ class Pool(Generic[C]):
         self._size = size
         self._idle: list[C] = []
         self._busy: set[C] = set()
+        self._preferred: C | None = None  # used whenever it is idle, as it has the frequent statements prepared
         self._surplus: C | None = None
         self._surplus_since = 0.0
         self._semaphore = _Semaphore(size)
@@ -72,7 +73,7 @@ class Pool(Generic[C]):
         if not self._semaphore.acquire(give_up_at):
             return None
         try:
-            connection = self._idle.pop()
+            connection = self._take_idle()
         except IndexError:
             try:
                 connection = self._connect(give_up_at - time.monotonic())
@@ -82,6 +83,20 @@ class Pool(Generic[C]):
         self._busy.add(connection)
         if connection is self._surplus:
             self._surplus = None
+        return connection
+
+    def _take_idle(self) -> C:
+        """Raises `IndexError` if no connection is idle."""
+        preferred = self._preferred
+        if preferred is not None:
+            try:
+                self._idle.remove(preferred)
+                return preferred
+            except ValueError:
+                pass
+        connection = self._idle.pop()
+        if preferred not in self._busy:
+            self._preferred = connection
         return connection
 
     def release(self, connection: C, *, reusable: bool) -> None:
@@ -98,8 +113,8 @@ class Pool(Generic[C]):
     def _close_surplus(self) -> None:
         """Close the oldest idle connection once it has gone unused for a while, since servers allow only a few.
 
-        Connections are reused newest first, so the oldest goes unused once a burst is over. Another thread may take
-        it at any moment.
+        Apart from the preferred one, connections are reused newest first, so the oldest goes unused once a burst is
+        over. Another thread may take it at any moment.
         """
         try:
             oldest = self._idle[0]

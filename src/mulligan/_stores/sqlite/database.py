@@ -40,6 +40,8 @@ _CACHED_STATEMENTS = 256
 _SYNCHRONOUS = {"write": "NORMAL", "durable": "FULL", "bulk": "FULL"}
 # A worker rewrites the same pages many times, and a checkpoint copies each once. A sync is slower while the log grows.
 _CHECKPOINT_PAGES = {"NORMAL": 4_000, "FULL": 1_000, "OFF": 1_000}
+# Jobs that come one by one take two such commits each, and fill the 1,000 pages after about 90.
+_WRITES_BEFORE_IDLE_CHECKPOINT = 140
 
 
 class _Connection:
@@ -152,6 +154,7 @@ class SqliteDatabase(Database):
         self._wakeup_pipes = WakeupPipes(f"{self._path}-workers")
         self._wakeup_throttle = WakeupThrottle()
         self._in_wal = False
+        self._writes_since_checkpoint = 0
         self._postponed_prepare: Callable[[], None] | None = None
         self._thread = threading.local()
         self._path_bytes = os.fsencode(self._path)
@@ -232,6 +235,7 @@ class SqliteDatabase(Database):
             if writes and not self._in_wal:
                 self._enter_wal(connection.sqlite, give_up_at)
             if mode == "write":
+                self._writes_since_checkpoint += 1
                 connection.drop_new_statistics()
         except BaseException:
             self._release(connection, succeeded=False)
@@ -246,20 +250,13 @@ class SqliteDatabase(Database):
         self._pool.release(connection, reusable=succeeded)
 
     @contextmanager
-    def session(self, mode: Mode, *, sorts_on_disk: bool = False) -> Iterator[Session]:
+    def _connection(self, mode: Mode) -> Iterator[_Connection]:
+        """A connection from `_acquire`. SQLite's errors in the block become `StoreError`s."""
         try:
             connection = self._acquire(mode)
             succeeded = False
             try:
-                if sorts_on_disk:
-                    connection.set_temp_store("FILE")
-                # A deferred transaction that reads and then writes fails at once when it meets another writer.
-                connection.sqlite.execute("BEGIN IMMEDIATE" if mode in self._synchronous else "BEGIN")
-                session = SqliteSession(connection.sqlite, self._clock())
-                yield session
-                connection.sqlite.execute("COMMIT")
-                if sorts_on_disk:
-                    connection.set_temp_store("MEMORY")
+                yield connection
                 succeeded = True
             finally:
                 self._release(connection, succeeded=succeeded)
@@ -268,6 +265,19 @@ class SqliteDatabase(Database):
             raise
         except (sqlite3.Error, OSError) as error:
             raise explain(error, self._path, self._deadline) from error
+
+    @contextmanager
+    def session(self, mode: Mode, *, sorts_on_disk: bool = False) -> Iterator[Session]:
+        with self._connection(mode) as connection:
+            if sorts_on_disk:
+                connection.set_temp_store("FILE")
+            # A deferred transaction that reads and then writes fails at once when it meets another writer.
+            connection.sqlite.execute("BEGIN IMMEDIATE" if mode in self._synchronous else "BEGIN")
+            session = SqliteSession(connection.sqlite, self._clock())
+            yield session
+            connection.sqlite.execute("COMMIT")
+            if sorts_on_disk:
+                connection.set_temp_store("MEMORY")
         if session.should_wake_workers:
             self._wake_workers()
 
@@ -284,6 +294,12 @@ class SqliteDatabase(Database):
             raise explain(error, self._path, self._deadline) from error
         self._wake_workers()
         return job_id or 0
+
+    def use_idle_time(self) -> None:
+        if self._writes_since_checkpoint >= _WRITES_BEFORE_IDLE_CHECKPOINT:
+            self._writes_since_checkpoint = 0
+            with self._connection("write") as connection:
+                connection.sqlite.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def _wake_workers(self) -> None:
         if self._wakeup_throttle.allow():

@@ -23,7 +23,7 @@ from mulligan._worker.protocol import Run
 from mulligan._worker.shared_job_table import NOT_STARTED, SharedJobTable
 
 
-class _Assignment(msgspec.Struct):
+class _Assignment(msgspec.Struct, gc=False):
     """A job that the supervisor has sent, with its row in the shared job table and the time by which it must start."""
 
     row: int

@@ -40,17 +40,15 @@ class Claimer:
             with self._database.session("seek") as session:
                 long_transactions.look_from_the_front(session, request.queues)
             self._next_front_look_at = time.monotonic() + long_transactions.LOOK_INTERVAL
-        if self._should_try_fast_claim(request) and (claims := self._fast_claim.claim(request)):
-            result = ClaimResult(claims, more_queued=len(claims) == request.slots + request.prefetch, has_backlog=True)
-        else:
-            result = self._full_claim(request)
+        result = self._try_fast_claim(request) or self._full_claim(request)
         self._more_is_queued = result.more_queued
         return result
 
-    def _should_try_fast_claim(self, request: ClaimRequest) -> bool:
-        """Only where jobs are expected. A sole writer takes a backlog faster with a full claim."""
-        works_off_backlog = self._more_is_queued and not self._database.has_one_writer
-        return self._fast_claim.is_promising and (request.follows_hint or works_off_backlog)
+    def _try_fast_claim(self, request: ClaimRequest) -> ClaimResult | None:
+        # A sole writer takes a backlog faster with a full claim.
+        if self._more_is_queued and self._database.has_one_writer:
+            return None
+        return self._fast_claim.claim(request, expects_jobs=request.follows_hint or self._more_is_queued)
 
     def _full_claim(self, request: ClaimRequest) -> ClaimResult:
         database = self._database
