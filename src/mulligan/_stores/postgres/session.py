@@ -2,14 +2,15 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
 import msgspec
 
-from mulligan._stores.postgres.connection import ByteaArray, Connection
+from mulligan._stores.postgres import arrays
+from mulligan._stores.postgres.connection import Connection
 from mulligan._stores.sql.caller_transaction import numbered, pyformat
 from mulligan._stores.sql.database import Batch, LockKind, Row, Rows, Session, constant_columns
 from mulligan._stores.sql.floors import Floors
@@ -21,9 +22,8 @@ _INDEX_ENTRIES_READ = """
     SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index
     WHERE indrelid IN (CAST('mulligan.jobs' AS regclass), CAST('mulligan.parking_checks' AS regclass))"""
 _QUERIES = ("SELECT", "WITH")
-_SMALL_BATCH = 128  # up to so many rows, a move takes longer to plan than to run
+_SMALL_BATCH = 128
 _ID_LIST = "CAST(to_json(ARRAY(SELECT id FROM {})) AS text)"
-_encode = msgspec.json.Encoder().encode
 _decode_ids = msgspec.json.Decoder(list[int]).decode
 
 
@@ -57,15 +57,15 @@ def translate(
     With `hides_lengths` the planner cannot see the arrays. It plans a prepared statement anew for a short one.
     """
     if columns:
-        values, arrays, array_names = [], [], []
+        values, casts, array_names = [], [], []
         for position, (name, kind) in enumerate(column.split() for column in columns.split(",")):
             if position in constant:
                 values.append(f"CAST(:c{position} AS {kind}) AS {name}")
             else:
-                arrays.append(f"CAST(:c{position} AS {kind}[])")
+                casts.append(f"CAST(:c{position} AS {kind}[])")
                 array_names.append(name)
                 values.append(name)
-        table = f"unnest({', '.join(arrays)}) AS r ({', '.join(array_names)})"
+        table = f"unnest({', '.join(casts)}) AS r ({', '.join(array_names)})"
         sql = sql.replace("{rows}", f"(SELECT {', '.join(values)} FROM {table}) AS r" if constant else table)
     if hides_lengths:
         sql = re.sub(r"CAST\(:\w+ AS (\w+\[\])\)", r"CAST((SELECT \g<0>) AS \1)", sql)
@@ -82,25 +82,22 @@ def translate_insert(sql: str, schema: str, values: int, injected_clock: bool, n
     return f"{sql} RETURNING id"
 
 
-# psycopg adapts a list one element at a time, in Python. These literals cost a tenth of that.
-def _numbers(values: Sequence[float | None]) -> str:
-    return f"{{{_encode(values)[1:-1].decode()}}}"
+@lru_cache(maxsize=128)
+def _move_sql(
+    source: str, target: str, columns: tuple[tuple[str, str], ...], where: str, batch: str, constant: frozenset[int]
+) -> str:
+    returned = reading_clock_once(", ".join(f"{value} AS {name}" for name, value in columns))
+    names = ", ".join(name for name, _ in columns)
+    sql = f"""WITH moved AS (DELETE FROM mulligan.{source} j WHERE {where} RETURNING {returned}),
+                   copied AS (INSERT INTO mulligan.{target} ({names}) SELECT * FROM moved RETURNING id)
+              SELECT {_ID_LIST.format("copied")}"""
+    lookups = arrays.lookups(batch, constant)
+    return re.sub(r"\br\.(\w+)", lambda match: lookups[match[1]], sql)
 
 
-def _texts(values: Sequence[str | None]) -> str:
-    quoted = {text: "NULL" if text is None else _quoted(text) for text in set(values)}
-    return f"{{{','.join(map(quoted.__getitem__, values))}}}"
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-@lru_cache(maxsize=64)
-def _array_writers(columns: str) -> list[Callable[[Any], object]]:
-    """For each column, the function that makes one parameter of its values."""
-    by_type: dict[str, Callable[[Any], object]] = {"text": _texts, "bytea": ByteaArray.of}
-    return [by_type.get(column.split()[1], _numbers) for column in columns.split(",")]
+def _constants_if_prepared(by_column: Sequence[Sequence[Any]]) -> frozenset[int]:
+    """The columns to send as one value each. In small batches they would make too many forms of a statement."""
+    return constant_columns(by_column) if len(by_column[0]) > _SMALL_BATCH else frozenset()
 
 
 def reading_clock_once(sql: str) -> str:
@@ -142,13 +139,9 @@ class PostgresSession(Session):
             by_column = rows.by_column()
             if not (by_column and by_column[0]):
                 return []
-            # A million jobs take longer than one deadline, so each batch of them has its own.
-            if len(by_column[0]) > 1:
-                self._connection.give_up_at = time.monotonic() + self._deadline
-            # Small batches would make too many forms of a prepared statement.
-            if not prepare or len(by_column[0]) > _SMALL_BATCH:
-                constant = constant_columns(by_column)
-            for position, (write, values) in enumerate(zip(_array_writers(rows.columns), by_column, strict=True)):
+            self._renew_deadline(by_column)
+            constant = _constants_if_prepared(by_column) if prepare else constant_columns(by_column)
+            for position, (write, values) in enumerate(zip(arrays.writers(rows.columns), by_column, strict=True)):
                 params[f"c{position}"] = values[0] if position in constant else write(values)
         params["now"] = self._now
         columns = rows.columns if rows else ""
@@ -157,6 +150,11 @@ class PostgresSession(Session):
             sql, names = numbered(sql)
             return self._connection.prepared_rows(sql, [params[name] for name in names])
         return self._connection.rows(pyformat(sql), params)
+
+    def _renew_deadline(self, by_column: Sequence[Sequence[Any]]) -> None:
+        """A million jobs take longer than one deadline, so each batch of them has its own."""
+        if len(by_column[0]) > 1:
+            self._connection.give_up_at = time.monotonic() + self._deadline
 
     def run_verbatim(self, sql: str) -> None:
         self._connection.command(sql)
@@ -177,21 +175,14 @@ class PostgresSession(Session):
     def move(
         self, source: str, target: str, columns: Mapping[str, str], where: str, rows: Batch, /, **params: Any
     ) -> Sequence[int]:
-        returned = reading_clock_once(", ".join(f"{value} AS {name}" for name, value in columns.items()))
-        ids = rows.by_column()[:1]
-        is_small = self._may_prepare and bool(ids) and len(ids[0]) <= _SMALL_BATCH
-        if is_small:
-            # Without it, a plan that was made for an empty table may read all of a full one.
-            where += " AND j.id = ANY(CAST(:c0 AS bigint[]))"
-        moved = self._run(
-            f"""WITH moved AS (DELETE FROM mulligan.{source} j USING {{rows}} WHERE {where} RETURNING {returned}),
-                     copied AS (INSERT INTO mulligan.{target} ({", ".join(columns)}) SELECT * FROM moved RETURNING id)
-                SELECT {_ID_LIST.format("copied")}""",
-            rows,
-            params,
-            prepare=is_small,
-        )
-        return _ids(moved)
+        by_column = rows.by_column()
+        if not (by_column and by_column[0]):
+            return []
+        self._renew_deadline(by_column)
+        constant = _constants_if_prepared(by_column)
+        params |= arrays.lookup_parameters(rows.columns, by_column, constant)
+        sql = _move_sql(source, target, tuple(columns.items()), where, rows.columns, constant)
+        return _ids(self._run(sql, None, params, prepare=True))
 
     def for_each(self, sql: str, seek: str, rows: Rows, /, **params: Any) -> list[Row]:
         lateral = f"SELECT found.* FROM {{rows}} CROSS JOIN LATERAL ({seek}) AS found"
@@ -202,7 +193,7 @@ class PostgresSession(Session):
     def run_prepared(self, sql: str, rows: Batch | None = None, /, **params: Any) -> list[Row]:
         for name, values in params.items():
             if type(values) is list:
-                kind, write = ("text", _texts) if isinstance(values[0], str) else ("bigint", _numbers)
+                kind, write = ("text", arrays.texts) if isinstance(values[0], str) else ("bigint", arrays.numbers)
                 sql = sql.replace(f"ANY(:{name})", f"ANY(CAST(:{name} AS {kind}[]))")
                 params[name] = write(values)
         return self._run(sql, rows, params, prepare=True)

@@ -122,7 +122,10 @@ class Session(ABC):
     def move(
         self, source: str, target: str, columns: Mapping[str, str], where: str, rows: Batch, /, **params: Any
     ) -> Sequence[int]:
-        """Move the rows `j` of `source` that `where` joins to `r`, whose first column has their ids. Returns those."""
+        """Move the rows `j` of `source` that `where` joins to `r`, and return their ids.
+
+        The first column of `r` has the ids. Only `where` names it, as in `j.id = r.job`.
+        """
 
     @abstractmethod
     def for_each(self, sql: str, seek: str, rows: Rows, /, **params: Any) -> list[Row]:

@@ -39,9 +39,11 @@ _POOL_SIZE = 8
 _CACHED_STATEMENTS = 256
 _SYNCHRONOUS = {"write": "NORMAL", "durable": "FULL", "bulk": "FULL"}
 # A worker rewrites the same pages many times, and a checkpoint copies each once. A sync is slower while the log grows.
-_CHECKPOINT_PAGES = {"NORMAL": 4_000, "FULL": 1_000, "OFF": 1_000}
-# Jobs that come one by one take two such commits each, and fill the 1,000 pages after about 90.
-_WRITES_BEFORE_IDLE_CHECKPOINT = 140
+_CHECKPOINT_PAGES = {"NORMAL": 10_000, "FULL": 1_000, "OFF": 1_000}
+# An idle worker checkpoints before an enqueue has to. SQLite does not tell the log's length, so that is estimated.
+_IDLE_CHECKPOINT_PAGES = 750
+_PAGES_FOR_A_COMMIT = 5.5
+_PAGES_FOR_A_CHANGED_ROW = 0.02
 
 
 class _Connection:
@@ -154,7 +156,7 @@ class SqliteDatabase(Database):
         self._wakeup_pipes = WakeupPipes(f"{self._path}-workers")
         self._wakeup_throttle = WakeupThrottle()
         self._in_wal = False
-        self._writes_since_checkpoint = 0
+        self._pages_in_log = 0.0  # of `write` transactions, since this process's last idle checkpoint
         self._postponed_prepare: Callable[[], None] | None = None
         self._thread = threading.local()
         self._path_bytes = os.fsencode(self._path)
@@ -235,7 +237,6 @@ class SqliteDatabase(Database):
             if writes and not self._in_wal:
                 self._enter_wal(connection.sqlite, give_up_at)
             if mode == "write":
-                self._writes_since_checkpoint += 1
                 connection.drop_new_statistics()
         except BaseException:
             self._release(connection, succeeded=False)
@@ -274,8 +275,11 @@ class SqliteDatabase(Database):
             # A deferred transaction that reads and then writes fails at once when it meets another writer.
             connection.sqlite.execute("BEGIN IMMEDIATE" if mode in self._synchronous else "BEGIN")
             session = SqliteSession(connection.sqlite, self._clock())
+            changes_before = connection.sqlite.total_changes
             yield session
             connection.sqlite.execute("COMMIT")
+            if mode == "write" and (changes := connection.sqlite.total_changes - changes_before):
+                self._pages_in_log += _PAGES_FOR_A_COMMIT + changes * _PAGES_FOR_A_CHANGED_ROW
             if sorts_on_disk:
                 connection.set_temp_store("MEMORY")
         if session.should_wake_workers:
@@ -296,8 +300,8 @@ class SqliteDatabase(Database):
         return job_id or 0
 
     def use_idle_time(self) -> None:
-        if self._writes_since_checkpoint >= _WRITES_BEFORE_IDLE_CHECKPOINT:
-            self._writes_since_checkpoint = 0
+        if self._pages_in_log >= _IDLE_CHECKPOINT_PAGES:
+            self._pages_in_log = 0.0
             with self._connection("write") as connection:
                 connection.sqlite.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 

@@ -66,6 +66,11 @@ def bind(params: Mapping[str, Any], now: float) -> dict[str, Any]:
     return bound
 
 
+def _quick_to_bind(values: Sequence[Any]) -> Sequence[Any]:
+    """sqlite3 looks for an adapter for each `bytes`, which takes five times as long as making it a `bytearray`."""
+    return list(map(bytearray, values)) if values and type(values[0]) is bytes and None not in values else values
+
+
 def _column_names(columns: str) -> list[str]:
     return [column.split()[0] for column in columns.split(",")]
 
@@ -108,7 +113,7 @@ class SqliteSession(Session):
     ) -> sqlite3.Cursor:
         """Load the batch table, and start the statement. The caller empties the table."""
         constant = constant_columns(by_column)
-        self._load([values for position, values in enumerate(by_column) if position not in constant])
+        self._load([_quick_to_bind(values) for position, values in enumerate(by_column) if position not in constant])
         bound = bind(params, self._now) | {f"c{position}": by_column[position][0] for position in constant}
         return self._connection.execute(translate(sql, columns, constant), bound)
 
