@@ -2,8 +2,9 @@ import random
 
 import pytest
 
-from mulligan._contracts.queue import ClaimRequest, Outcome, released
+from mulligan._contracts.queue import UNIQUE_KEY_LINK, ClaimRequest, Outcome, released
 from mulligan._core.retries.decisions import Decision
+from mulligan._core.settings import TaskConfig
 from tests.stores.operations import TASKS, add, completed, counts, ids, job, race, settle, state, take
 
 
@@ -38,6 +39,26 @@ def test_jobs_of_very_many_lanes_start_in_exact_order(store):
     while claims := take_ahead(store):
         claimed += claims
     assert claimed == added
+
+
+@pytest.mark.parametrize("keys", [{}, {"dependency_key": "host"}], ids=["plain", "with keys"])
+@pytest.mark.parametrize("lanes", [3, 40, 600])
+def test_lanes_of_uneven_lengths_start_in_exact_order_and_fill_each_claim(store, lanes, keys):
+    chance = random.Random(lanes)
+    runs = [(int(lanes ** chance.random()), chance.choice([1, 1, 2, 150])) for _ in range(60)]
+    added = store.writer.add([job(queue=f"q{lane}", **keys) for lane, length in runs for _ in range(length)])
+    batches = list(iter(lambda: take_ahead(store), []))
+    assert batches == [added[start : start + 400] for start in range(0, len(added), 400)]
+
+
+@pytest.mark.parametrize("tasks", ["a", "ab"])
+@pytest.mark.parametrize(
+    ("option", "field", "expected"),
+    [({"meta": b"{}"}, "meta", b"{}"), ({"expires_in": 9}, "overdue", -9), ({"key": "k"}, "links", UNIQUE_KEY_LINK)],
+)
+def test_one_job_with_an_option_keeps_it_among_many_without(store, tasks, option, field, expected):
+    store.writer.add([job(tasks[n % len(tasks)], **(option if n == 7 else {})) for n in range(20)])
+    assert {n: getattr(claim, field) for n, claim in enumerate(take(store)) if getattr(claim, field)} == {7: expected}
 
 
 def test_late_jobs_of_other_keys_do_not_pass_earlier_ones(store, clock):
@@ -137,15 +158,24 @@ def test_a_pause_holds_back_only_what_it_names(store, kind, name):
     assert ids(take(store)) == [held]
 
 
-def test_an_idle_worker_takes_new_jobs_in_order_and_only_its_share(store):
+def fall_idle(store, task="a", **options):
+    """Run one job, so that the next claim in its lane may be a fast one."""
+    add(store, task, **options)
+    settle(store, take(store, tasks={task: TaskConfig()}), completed())
     assert take(store) == []
+
+
+@pytest.mark.parametrize("follows_hint", [True, False])
+def test_an_idle_worker_takes_new_jobs_in_order_and_only_its_share(store, follows_hint):
+    fall_idle(store)
     first, _, urgent = add(store), add(store), add(store, priority=1)
-    assert ids(take(store, 2)) == [urgent, first]
+    assert ids(take(store, 2, follows_hint=follows_hint)) == [urgent, first]
 
 
 @pytest.mark.parametrize("rival", ["another task", "a job that falls due"])
 def test_an_idle_worker_still_takes_the_most_urgent_job(store, clock, rival):
-    assert take(store) == []
+    fall_idle(store, "b")
+    fall_idle(store)
     add(store)
     urgent = add(store, "b", priority=1) if rival == "another task" else add(store, delay=5, priority=1)
     clock.now += 5
@@ -155,8 +185,15 @@ def test_an_idle_worker_still_takes_the_most_urgent_job(store, clock, rival):
 @pytest.mark.parametrize(("task", "queue"), [("unknown", "mail"), ("alone", "mail"), ("a", "other"), ("b", "mail")])
 def test_an_idle_worker_leaves_what_it_may_not_run(store, task, queue):
     request = ClaimRequest("w", TASKS, frozenset({"mail"}), slots=9)
-    assert store.queue.claim(request).claims == []
+    fall_idle(store, task, queue=queue)
     if task == "b":
         store.controls.set_paused("task", "b", True)
     left = add(store, task, queue=queue)
     assert (store.queue.claim(request).claims, state(store, left)) == ([], "queued")
+
+
+def test_an_idle_worker_learns_when_the_next_job_is_due(store):
+    fall_idle(store)
+    add(store, delay=7)
+    result = store.queue.claim(ClaimRequest("w", TASKS, slots=9))
+    assert (result.claims, result.more_queued, result.next_due) == ([], False, 7)

@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from msgspec.structs import replace
 
@@ -149,3 +151,27 @@ def test_any_bytes_survive_a_batch(store):
     assert [claim.payload for claim in claims] == blobs * 2
     store.queue.settle([(claim, completed(claim.payload)) for claim in claims], 0.0)
     assert [store.queries.job(job_id).result for job_id in added] == blobs * 2
+
+
+@pytest.mark.parametrize("jobs", [9, 300])
+def test_each_job_of_a_batch_in_any_order_gets_its_own_outcome(store, clock, jobs):
+    store.writer.add([job("abc"[n % 3]) for n in range(jobs)])
+    claims = take(store, jobs)
+    random.Random(0).shuffle(claims)
+
+    def result_of(claim):
+        return [None, b"", b"%d" % claim.id][claim.id % 3]
+
+    def outcome_of(claim):
+        if claim.id % 2:
+            return died(f"żółć {claim.id}")
+        return Outcome("completed", -2.0 * claim.id, -1.0 * claim.id, result_of(claim))
+
+    assert store.queue.settle([(claim, outcome_of(claim)) for claim in claims], 0.0).refused == []
+    for claim in claims:
+        record = store.queries.job(str(claim.id))
+        if claim.id % 2:
+            assert (record.state, record.exception_message) == ("dead", f"żółć {claim.id}")
+        else:
+            times = [clock.now - at for at in (record.started_at, record.finished_at)]
+            assert (record.result, times) == (result_of(claim), [2 * claim.id, claim.id])

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 
 import psycopg
 import pytest
@@ -112,3 +112,16 @@ def test_a_server_that_panics_is_unavailable_and_has_not_refused_the_data(opened
             backends = [pid for (pid,) in connection.execute(f"SELECT pid {OURS}")]
         with disk.full(lambda: backends), pytest.raises(StoreUnavailable, match="could not write to log file"):
             add(store)
+
+
+def test_a_transaction_that_another_outlasts_finds_its_connection_again(postgres_url, opened):
+    database = opened(postgres_url).database
+
+    def backend(session):
+        return session.value("SELECT pg_backend_pid()")
+
+    with ExitStack() as outlasting, database.session("seek") as first:
+        usual = backend(first)
+        assert backend(outlasting.enter_context(database.session("seek"))) != usual
+    with database.session("seek") as later:
+        assert backend(later) == usual

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from mulligan import StoreError, StoreUnavailable
-from tests.stores.operations import add, counts, ids, job, race, take
+from tests.stores.operations import add, completed, counts, ids, job, race, settle, take
 
 PRELUDE = """
 import os, resource, signal, sys, threading
@@ -149,3 +149,12 @@ def test_a_full_disk_is_explained_and_loses_no_accepted_job(sqlite_url, opened):
     accepted = script(source, sqlite_url).split()
     assert 1 < len(accepted) < 100
     assert ids(take(opened(sqlite_url))) == accepted
+
+
+def test_an_idle_worker_checkpoints_before_an_enqueue_has_to(sqlite_url, opened, tmp_path):
+    producer, worker = opened(sqlite_url), opened(sqlite_url)
+    for _ in range(150):
+        add(producer)
+        settle(worker, take(worker), completed())
+        assert take(worker) == take(worker) == []
+    assert (tmp_path / "jobs.db-wal").stat().st_size < 1_000 * 4_096

@@ -43,7 +43,7 @@ _ROW_BYTES = 100  # counted for each item of a batch, so that a batch of small o
 _AT_ONCE = 0.0  # a monotonic time that has always passed
 
 _ClaimKey = tuple[int, int]
-"""A job's id and its claim's token. A plain tuple, as two are made for every job."""
+"""A job's id and its claim's token."""
 
 
 class DispatcherEvents(NamedTuple):
@@ -98,7 +98,7 @@ class Dispatcher:
         self._request: ClaimRequest | None = None
         self._unsaved_outcomes: list[Settlement] = []
         self._unsaved_progress: dict[_ClaimKey, ProgressUpdate] = {}
-        self._unsettled_claims: set[_ClaimKey] = set()
+        self._unsettled_claims: dict[int, Claim] = {}  # by `id()`, which is quicker to make than a `_ClaimKey`
         self._was_hinted = False
         self._more_is_queued = False
         self._last_claim_was_full = False
@@ -295,7 +295,8 @@ class Dispatcher:
         count = count_within(sizes, self._outcome_sizer.max_bytes)
         with self._outcome_sizer.measuring(sum(sizes[:count])):
             for saved in self._settler.save_outcomes(settlements[:count]):
-                self._unsettled_claims.difference_update([(claim.id, claim.token) for claim, _ in saved.submitted])
+                for claim, _ in saved.submitted:
+                    self._unsettled_claims.pop(id(claim), None)
                 self._after_settling(saved.applied)
                 with self._changed:
                     del self._unsaved_outcomes[: len(saved.submitted)]
@@ -341,10 +342,10 @@ class Dispatcher:
             if requested:
                 self._reconcile_requested = False
                 self._events = self._events._replace(reconciled=True)
-            unsaved = {(claim.id, claim.token) for claim, _ in self._unsaved_outcomes}
+            ours = [*self._unsettled_claims.values(), *(claim for claim, _ in self._unsaved_outcomes)]
+            known = {(claim.id, claim.token) for claim in ours}
             for claim, cancel_requested in claims_in_store:
-                key = claim.id, claim.token
-                if key not in self._unsettled_claims and key not in unsaved:
+                if (claim.id, claim.token) not in known:
                     self._unsaved_outcomes.append(released(claim))
                 elif cancel_requested:
                     self._events.cancelled.add(claim.id)
@@ -369,7 +370,7 @@ class Dispatcher:
         with self.watchdog.waiting(), self._claim_sizer.measuring(request.max_bytes) as max_bytes:
             max_bytes = min(request.max_bytes, max_bytes)
             result = self._queue.claim(replace(request, max_bytes=max_bytes, follows_hint=follows_hint))
-        self._unsettled_claims.update([(claim.id, claim.token) for claim in result.claims])
+        self._unsettled_claims.update(zip(map(id, result.claims), result.claims, strict=True))
         now = time.monotonic()
         with self._changed:
             self._more_is_queued = result.more_queued

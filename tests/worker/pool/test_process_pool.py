@@ -90,6 +90,16 @@ def test_only_jobs_that_wait_for_a_slot_use_up_the_bytes_to_claim_ahead():
     assert (worker.request().max_bytes, worker.request().prefetch) == (1, 0)
 
 
+@pytest.mark.parametrize(("processes", "most"), [(1, 1_000), (2, 2_000), (3, 2_000)])
+def test_no_more_is_claimed_ahead_than_the_children_can_hold(processes, most):
+    worker = FakeWorker(processes=processes)
+    for process in worker.processes:
+        worker.make_ready(process)
+    for _ in range(500):
+        worker.finish(worker.run())
+    assert worker.request().prefetch == most
+
+
 def test_an_outcome_counts_only_for_the_claim_that_it_names():
     worker, process = serving_worker()
     job = worker.run()

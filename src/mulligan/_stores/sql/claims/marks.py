@@ -25,11 +25,12 @@ OWN_COLUMNS = f"""
     :now - expires_at, {_LINKS}"""
 """What a job's lane does not tell of its claim. These rows sort into start order."""
 
-# The same, but a job that takes more than its share of the bytes is not read, and has NULL for its payload.
-_OWN_COLUMNS_IF_SMALL = f"""
-    -claim_priority, run_at, id, lane, CASE WHEN {SIZE} <= :share THEN payload END, attempts + 1, dependency_key,
-    retry_counters, CASE WHEN length(checkpoint) <= :share THEN checkpoint END,
-    CASE WHEN length(meta) <= :share THEN meta END, :now - expires_at, {_LINKS}"""
+# Most jobs are on their first attempt, and have nothing but a small payload. Any other gets NULL for its payload.
+_SIMPLE_JOB_COLUMNS = """
+    -claim_priority, run_at, id, lane,
+    CASE WHEN attempts = 0 AND length(payload) <= :share
+              AND coalesce(retry_counters, length(checkpoint), length(meta), expires_at, key, gather) IS NULL
+         THEN payload END"""
 _ID, _PAYLOAD = itemgetter(2), itemgetter(4)
 
 _MARK_UNORDERED = "UPDATE mulligan.jobs SET state = 'running', token = :token, worker = :worker, claimed_at = :now"
@@ -110,15 +111,29 @@ def claim_peeked(session: Session, lane_of: Mapping[int, int], claimant: Claiman
 
 
 def _claim_all_or_none(session: Session, query: _Query, most: int, claimant: Claimant, max_bytes: int) -> list[Claim]:
-    token = new_token()
     if session.is_sole_writer:
-        # With no locks to take, two plain statements cost a third less than one with RETURNING.
-        rows = query("{seek}", _OWN_COLUMNS_IF_SMALL, "", share=max_bytes // most)
-        if None in map(_PAYLOAD, rows):
-            return []
-        is_chosen, chosen = among(list(map(_ID, rows)))
-        session.run(f"{_MARK_UNORDERED} WHERE {is_chosen}", **chosen, token=token, worker=claimant.worker)
-    else:
-        sql = f"{MARK_ALL_OR_NONE} RETURNING {OWN_COLUMNS}"
-        rows = query(sql, LOCK_COLUMNS, LOCK, max_bytes=max_bytes, token=token, worker=claimant.worker)
+        return _read_then_mark(session, query, most, claimant, max_bytes)
+    token = new_token()
+    sql = f"{MARK_ALL_OR_NONE} RETURNING {OWN_COLUMNS}"
+    rows = query(sql, LOCK_COLUMNS, LOCK, max_bytes=max_bytes, token=token, worker=claimant.worker)
     return claims_of(rows, token, claimant.lanes)
+
+
+def _read_then_mark(session: Session, query: _Query, most: int, claimant: Claimant, max_bytes: int) -> list[Claim]:
+    """With no locks to take, plain statements cost a third less than one with RETURNING."""
+    token = new_token()
+    rows = query("{seek}", _SIMPLE_JOB_COLUMNS, "", share=max_bytes // most)
+    is_chosen, chosen = among(list(map(_ID, rows)))
+    if None in map(_PAYLOAD, rows):
+        jobs = f"FROM mulligan.jobs WHERE {is_chosen}"
+        select = f"SELECT {OWN_COLUMNS} {jobs} AND (SELECT sum({SIZE}) {jobs}) <= :max_bytes"
+        claims = claims_of(session.run(select, **chosen, max_bytes=max_bytes), token, claimant.lanes)
+    else:
+        claims = [
+            Claim(job, token, of.task, of.queue, payload, 1, lane, -rank, run_at)
+            for rank, run_at, job, lane, payload in sorted(map(tuple, rows))
+            for of in [claimant.lanes[lane]]
+        ]
+    if claims:
+        session.run(f"{_MARK_UNORDERED} WHERE {is_chosen}", **chosen, token=token, worker=claimant.worker)
+    return claims

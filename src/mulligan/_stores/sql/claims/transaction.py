@@ -32,7 +32,7 @@ class ClaimTransaction:
     """Fills one request from the lanes of `selection`, in passes.
 
     A pass plans the order of the next jobs, locks them, checks their keys, and claims or parks each. One pass is enough
-    unless jobs were parked, tenants take turns, or the lanes are many. `find_lanes` gives the lanes afresh.
+    unless jobs were parked, tenants take turns, or other workers took some. `find_lanes` gives the lanes afresh.
     """
 
     def __init__(
@@ -151,8 +151,8 @@ class ClaimTransaction:
             lane_ids = [one.lane.id for one in jobs.slices]
             lane_of = {job: lane_ids[source] for job, source in islice(jobs.peeked.items(), wanted)}
             claims = marks.claim_peeked(self._session, lane_of, self._claimant, self._bytes_left)
-            missed = lane_of.keys() - [claim.id for claim in claims] if len(claims) < wanted else ()
-            rest = [jobs.peeked[job] for job in lane_of if job in missed] if missed else []
+            taken = {claim.id for claim in claims}
+            rest = [jobs.peeked[job] for job in lane_of if job not in taken]
         else:
             claims = marks.claim_first(self._session, jobs.slices[0], wanted, self._claimant, self._bytes_left)
             rest = [] if claims else list(jobs.order)
