@@ -28,7 +28,7 @@ def prepare(
     job = builder.job_from_python(args, dict(kwargs or {}))
     if builder.note:
         _warn_once(builder.note)
-    return Prepared(job, options.get("connection") if registry.joins_transactions else None)
+    return Prepared(job.payload, job, options.get("connection") if registry.joins_transactions else None)
 
 
 @lru_cache(maxsize=1_000)

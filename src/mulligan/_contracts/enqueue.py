@@ -1,7 +1,7 @@
 """Adding jobs to a store."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, overload
 
 import msgspec
 
@@ -27,6 +27,37 @@ class NewJob(msgspec.Struct, gc=False):
     max_wait: float | None = None  # set if the job is debounced; `delay` is then the debounce time
     parent: int | None = None
     gather: int | None = None
+
+
+class AlikeJobs(Sequence[NewJob]):
+    """Jobs that differ only in their payloads, as those of a batch usually do. A store need not make each of them."""
+
+    def __init__(self, template: NewJob, payloads: Sequence[bytes]) -> None:
+        self.template = template
+        self.payloads = payloads
+
+    @classmethod
+    def of(cls, jobs: Sequence[NewJob]) -> "AlikeJobs | None":
+        """These jobs, if there are some and they are alike."""
+        if isinstance(jobs, AlikeJobs):
+            return jobs
+        templates = [msgspec.structs.replace(job, payload=b"") for job in jobs]
+        is_alike = templates and templates.count(templates[0]) == len(templates)
+        return cls(templates[0], [job.payload for job in jobs]) if is_alike else None
+
+    def __len__(self) -> int:
+        return len(self.payloads)
+
+    @overload
+    def __getitem__(self, place: int) -> NewJob: ...
+
+    @overload
+    def __getitem__(self, place: slice) -> "AlikeJobs": ...
+
+    def __getitem__(self, place: int | slice) -> "NewJob | AlikeJobs":
+        if isinstance(place, slice):
+            return AlikeJobs(self.template, self.payloads[place])
+        return msgspec.structs.replace(self.template, payload=self.payloads[place])
 
 
 class Reservation(NamedTuple):

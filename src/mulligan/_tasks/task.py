@@ -8,10 +8,9 @@ from contextlib import nullcontext
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from mulligan._contracts.enqueue import NewJob
+from mulligan._contracts.enqueue import AlikeJobs, NewJob
 from mulligan._core.errors import ConfigurationError
 from mulligan._tasks import tracing
 from mulligan._tasks.context import RunningJob, running
@@ -27,14 +26,19 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 
-class Prepared(Struct, Generic[R_co], eq=False, gc=False):
+class Prepared(Generic[R_co]):
     """A checked and encoded call of a task. `task.prepare(...)` makes one, and `App.enqueue_many` stores it."""
 
-    _job: NewJob
-    _connection: object
+    __slots__ = ("_connection", "_payload", "_template")
 
-    def __repr__(self) -> str:
-        return f"<Prepared {self._job.task}>"
+    def __init__(self, payload: bytes, template: NewJob, connection: object) -> None:
+        self._payload = payload
+        self._template = template  # the job, but for its payload
+        self._connection = connection
+
+    @property
+    def _job(self) -> NewJob:
+        return replace(self._template, payload=self._payload)
 
 
 class Enqueuer(Generic[P, R]):
@@ -46,7 +50,8 @@ class Enqueuer(Generic[P, R]):
         self._options = options
         config = definition.config
         defaults: dict[str, Any] = {"queue": config.queue, "priority": config.priority}
-        self._template = NewJob(definition.name, b"", **defaults | job_fields(definition.name, options))
+        self._fields = defaults | job_fields(definition.name, options)
+        self._template: NewJob | None = None  # made at the first call, as `meta` needs the task's annotations
 
     @property
     def _connection(self) -> object:
@@ -93,7 +98,15 @@ class Enqueuer(Generic[P, R]):
         Raises:
             InvalidPayload: An argument does not fit the task, is too large, or would not come back equal.
         """
-        return Prepared(self._new_job(args, kwargs), self._connection if self._options else None)
+        registry, definition = self._registry, self._definition
+        if registry.tasks[definition.name] is not definition:
+            registry.require_current(definition)
+        if definition.consumer:
+            registry.require_stored_jobs(definition)
+        payload = definition.signature.pack(args, kwargs, registry.settings.max_payload)
+        if self._template is None:
+            self._template = NewJob(definition.name, b"", **self._fields, meta=registry.job_meta(definition))
+        return Prepared(payload, self._template, self._connection if self._options else None)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Store a job that calls the task with these arguments.
@@ -111,22 +124,13 @@ class Enqueuer(Generic[P, R]):
             InvalidPayload: An argument does not fit the task, is too large, or would not come back equal.
             StoreError: The store refused the job. It is a `StoreUnavailable` if a later try may work.
         """
-        job = self._new_job(args, kwargs)
-        return _add(self._registry, [job], self._connection)[0]
+        call = self.prepare(*args, **kwargs)
+        return _add(self._registry, [call._job], call._connection)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """The async form of `enqueue`. It does not block the event loop, and works with an async `connection`."""
         jobs = await aenqueue_many(self._registry, [self.prepare(*args, **kwargs)])
         return jobs[0]
-
-    def _new_job(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NewJob:
-        registry, definition = self._registry, self._definition
-        if registry.tasks[definition.name] is not definition:
-            registry.require_current(definition)
-        if definition.consumer:
-            registry.require_stored_jobs(definition)
-        payload = definition.signature.pack(args, kwargs, registry.settings.max_payload)
-        return replace(self._template, payload=payload, meta=registry.job_meta(definition))
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -209,7 +213,7 @@ async def aenqueue_many(registry: Registry, calls: Iterable[Prepared[R]]) -> lis
     return [Job(registry, job_id) for job_id in ids]
 
 
-def _add(registry: Registry, jobs: list[NewJob], connection: object) -> list[Job[Any]]:
+def _add(registry: Registry, jobs: Sequence[NewJob], connection: object) -> list[Job[Any]]:
     if not tracing.active():
         return _store(registry, jobs, connection)
     with tracing.enqueueing(jobs) as stored:
@@ -222,11 +226,20 @@ def _store(registry: Registry, jobs: Sequence[NewJob], connection: object) -> li
     return list(map(Job, repeat(registry), registry.job_store().writer.add(jobs, connection)))
 
 
-def _jobs_and_connection(calls: Iterable[Prepared[Any]]) -> tuple[list[NewJob], object]:
-    calls = list(calls)
-    if not set(map(type, calls)) <= {Prepared}:
-        raise ConfigurationError("enqueue_many takes prepared calls; write task.prepare(...) for each job")
-    connection = calls[0]._connection if calls else None
-    if [call for call in calls if call._connection is not connection]:
+def _jobs_and_connection(calls: Iterable[Prepared[Any]]) -> tuple[Sequence[NewJob], object]:
+    payloads, templates, connections = [], [], []
+    # The calls themselves are not kept. Thousands of them would set off the garbage collector again and again.
+    for call in calls:
+        if type(call) is not Prepared:
+            raise ConfigurationError("enqueue_many takes prepared calls; write task.prepare(...) for each job")
+        payloads.append(call._payload)
+        templates.append(call._template)
+        connections.append(call._connection)
+    if not payloads:
+        return [], None
+    connection = connections[0]
+    if [other for other in connections if other is not connection]:
         raise ConfigurationError("enqueue_many is one transaction, so give all its jobs the same connection=")
-    return [call._job for call in calls], connection
+    if templates.count(templates[0]) == len(templates):
+        return AlikeJobs(templates[0], payloads), connection
+    return [replace(job, payload=payload) for job, payload in zip(templates, payloads, strict=True)], connection

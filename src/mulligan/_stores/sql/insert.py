@@ -5,16 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from mulligan._contracts.enqueue import NewJob
+from mulligan._contracts.enqueue import AlikeJobs, NewJob
+from mulligan._core.dispatch.batches import MAX_BATCH_BYTES, count_within
 from mulligan._core.dispatch.lanes import keys_of, lane_id
 from mulligan._core.dispatch.tenants import turn_of
 from mulligan._stores.sql import unique_keys
 from mulligan._stores.sql.database import Columns, Database, Row, Rows, Session, Statement, Statements
 
 _BATCH_JOBS = 5_000
-_BATCH_BYTES = 16 << 20
 
 
 class _Insert:
@@ -155,8 +153,9 @@ def insert(session: Session, jobs: Sequence[NewJob]) -> list[int]:
     """Insert the jobs, and return their ids. For a job whose key is taken, that is the id of the key's owner."""
     ids: list[int] = []
     for batch in _batches(jobs):
-        if _differ_only_in_payloads(batch):
-            ids += _insert_alike(session, batch)
+        alike = AlikeJobs.of(batch)
+        if alike and alike.template.key is None and alike.template.max_wait is None:
+            ids += _insert_alike(session, alike)
         else:
             ids += _insert_with_options(session, batch)
     session.wake_workers()
@@ -203,32 +202,22 @@ def _with_debounced(
     return [next(others) if job.max_wait is None else waiting_jobs[str(job.order_key)] for job in jobs]
 
 
-def _differ_only_in_payloads(jobs: Sequence[NewJob]) -> bool:
-    """Whether the jobs have no unique keys and are otherwise alike, as those of a batch usually are."""
-    first = jobs[0]
-    if first.key is not None or first.max_wait is not None:
-        return False
-    return [replace(job, payload=b"") for job in jobs].count(replace(first, payload=b"")) == len(jobs)
-
-
-def _insert_alike(session: Session, jobs: Sequence[NewJob]) -> Sequence[int]:
-    form, row = _form_of(jobs[0])
-    values = {name: [value] * len(jobs) for name, value in zip(form.inputs, row, strict=True)}
-    values["payload"] = [job.payload for job in jobs]
+def _insert_alike(session: Session, jobs: AlikeJobs) -> Sequence[int]:
+    form, row = _form_of(jobs.template)
+    values: dict[str, Sequence[object]] = {
+        name: [value] * len(jobs) for name, value in zip(form.inputs, row, strict=True)
+    }
+    values["payload"] = jobs.payloads
     return session.insert_jobs(form.columns, Columns(form.row_type, list(values.values())))
 
 
 def _batches(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
-    if len(jobs) <= _BATCH_JOBS and sum([len(job.payload) for job in jobs]) < _BATCH_BYTES:
-        if jobs:
-            yield jobs
-        return
-    start = size = 0
-    for end, job in enumerate(jobs, 1):
-        size += len(job.payload)
-        if size >= _BATCH_BYTES or end - start >= _BATCH_JOBS or end == len(jobs):
-            yield jobs[start:end]
-            start, size = end, 0
+    payloads = jobs.payloads if isinstance(jobs, AlikeJobs) else [job.payload for job in jobs]
+    start = 0
+    while start < len(jobs):
+        end = start + count_within(list(map(len, payloads[start : start + _BATCH_JOBS])), MAX_BATCH_BYTES)
+        yield jobs[start:end]
+        start = end
 
 
 class _WantedKey(NamedTuple):
