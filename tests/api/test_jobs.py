@@ -68,11 +68,11 @@ def test_higher_priority_runs_first_across_queues_then_the_oldest(t, note, ran):
 @pytest.mark.parametrize("queues", [["a"], ["a", "a"], ["a", "b"]], ids=["one", "equal", "different"])
 def test_each_job_of_a_large_enqueue_many_keeps_its_arguments_and_options(app, t, note, queues):
     enqueuers = [note.using(queue=queue) for queue in queues]
-    jobs = app.enqueue_many(enqueuers[n % len(queues)].prepare(f"text{n}.") for n in range(5_002))
+    jobs = app.enqueue_many(enqueuers[n % len(queues)].prepare(f"text{n}") for n in range(5_002))
     assert len(set(jobs)) == 5_002
     for n in (0, 1, 4_999, 5_000, 5_001):
         info = jobs[n].info()
-        assert (info.queue, f"text{n}." in info.arguments) == (queues[n % len(queues)], True)
+        assert (info.queue, list(info.args)) == (queues[n % len(queues)], [f"text{n}"])
 
 
 def test_enqueue_many_is_all_or_none(app, t, note, ran):
