@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from mulligan._contracts.enqueue import NewJob
+from mulligan._contracts.enqueue import AlikeJobs, NewJob
 from mulligan._contracts.queue import ClaimRequest, Outcome
 from mulligan._core.failures.failure import failure_of
 from mulligan._core.retries.decisions import Decision, RetryCounters
@@ -14,6 +14,10 @@ TASKS = {"a": TaskConfig(), "b": TaskConfig(), "c": TaskConfig(), "alone": TaskC
 
 def job(task="a", payload=b"[[],{}]", **options):
     return NewJob(task, payload, **options)
+
+
+def alike(count, task="a", **options):
+    return AlikeJobs(job(task, b"", **options), [b"[[%d],{}]" % n for n in range(count)])
 
 
 def add(store, task="a", **options):

@@ -1,8 +1,9 @@
 import pytest
+from msgspec.structs import replace
 
 from mulligan import StoreError
 from mulligan._contracts.queue import released
-from tests.stores.operations import add, completed, counts, died, ids, job, race, settle, take
+from tests.stores.operations import add, alike, completed, counts, died, ids, job, race, settle, take
 
 
 def test_a_large_batch_gets_its_ids_in_order(store):
@@ -10,6 +11,33 @@ def test_a_large_batch_gets_its_ids_in_order(store):
     assert len(set(added)) == 6_000
     for n in (0, 4_999, 5_000, 5_999):
         assert store.queries.job(added[n]).payload == b"%d" % n
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"queue": "it's :q", "priority": -3},
+        {"delay": 5, "expires_in": 60.5},
+        {"run_after": 4e9, "expires_at": 5e9},
+        {"reference": "007", "dependency_key": "1e3", "meta": b"{}", "tenant": "t"},
+    ],
+)
+def test_alike_jobs_are_stored_as_a_list_of_them_is(store, options):
+    jobs = alike(3, **options)
+    as_alike, as_list = (
+        [replace(store.queries.job(job_id), id="") for job_id in store.writer.add(batch)]
+        for batch in (jobs, list(jobs))
+    )
+    assert as_alike == as_list
+    assert [record.payload for record in as_alike] == jobs.payloads
+
+
+def test_racing_producers_each_get_the_ids_of_their_own_jobs(store):
+    batches = race(4, lambda number: store.writer.add(alike(300, queue=f"q{number}")))
+    for number, added in enumerate(batches):
+        records = [store.queries.job(job_id) for job_id in added[::50]]
+        assert [(one.queue, one.payload) for one in records] == [(f"q{number}", p) for p in alike(300).payloads[::50]]
 
 
 def test_a_batch_is_stored_whole_or_not_at_all(store):

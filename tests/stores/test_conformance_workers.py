@@ -1,9 +1,11 @@
 import threading
 
+import pytest
+
 from mulligan._contracts.workers import LEASE, MAINTENANCE_BATCH, WorkerInfo
 from mulligan._core.dispatch.leases import Silences
 from mulligan._core.settings import Settings
-from tests.stores.operations import TASKS, add, completed, counts, died, ids, job, race, retried, settle, take
+from tests.stores.operations import TASKS, add, alike, completed, counts, died, ids, job, race, retried, settle, take
 from tests.support.waiting import until
 
 PRESENCE = WorkerInfo(host="here", pid=1, tasks=("a",), lease=10)
@@ -112,10 +114,11 @@ def test_the_latest_published_options_are_read_back(store):
     assert (store.queries.settings().release, store.queries.tasks()) == ("2", TASKS)
 
 
-def test_new_jobs_wake_an_attending_worker(store):
+@pytest.mark.parametrize("jobs", [[job()], [job()] * 2, alike(2)], ids=["one", "two", "alike"])
+def test_new_jobs_wake_a_listening_worker(store, jobs):
     woken = threading.Event()
     with store.workers.listen("w", woken.set):
         # Three times, since a store may also wake a worker when it starts to listen.
         for _ in range(3):
             woken.clear()
-            until(lambda: add(store) and woken.is_set(), 15, "a hint")
+            until(lambda: store.writer.add(jobs) and woken.is_set(), 15, "a hint")

@@ -7,6 +7,7 @@ import sqlite3
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, closing
+from functools import partial
 
 import psycopg
 import pytest
@@ -83,7 +84,8 @@ def test_a_store_that_is_gone_takes_no_job(declare, url, opened, how, recreated)
     if recreated:
         new = opened(url)
         new.migrate()
-    for use in (task.enqueue, task.using(key="k").enqueue, app.job("1").cancel, app.admin.status):
+    enqueue_two = partial(app.enqueue_many, [task.prepare()] * 2)
+    for use in (task.enqueue, enqueue_two, task.using(key="k").enqueue, app.job("1").cancel, app.admin.status):
         with pytest.raises(StoreUnavailable, match=REPLACED):
             use()
     with TestClient(console_app(app, authenticate=lambda _: None)) as console:

@@ -10,7 +10,7 @@ import pytest
 
 from mulligan import StoreError, StoreUnavailable
 from tests.chaos.disk import Disk
-from tests.stores.operations import add, completed, counts, ids, job, race, settle, take
+from tests.stores.operations import add, alike, completed, counts, ids, job, race, settle, take
 from tests.support.link import Link
 from tests.support.postgres import PgBouncer, Postgres
 from tests.support.waiting import until
@@ -47,16 +47,20 @@ def test_a_connection_killed_while_idle_costs_no_error(postgres_url, opened, adm
     assert [add(store)] == ids(take(store))
 
 
-@pytest.mark.parametrize(("size", "pooled"), [(1, False), (2, False), (1, True)])
+@pytest.mark.parametrize(
+    ("jobs", "pooled"),
+    [([job()], False), ([job()] * 2, False), (alike(2), False), ([job()], True), (alike(2), True)],
+    ids=["one", "two", "alike", "one through a pooler", "alike through a pooler"],
+)
 def test_an_enqueue_that_gave_up_behind_a_lock_does_not_happen_later(
-    postgres, postgres_url, opened, admin, size, pooled
+    postgres, postgres_url, opened, admin, jobs, pooled
 ):
     store = opened(postgres_url)
     with PgBouncer(postgres) if pooled else nullcontext() as pooler, psycopg.connect(postgres_url) as blocker:
         hasty = opened(f"{pooler.through(postgres_url) if pooler else postgres_url}?deadline=2s")
         blocker.execute("LOCK mulligan.jobs")
         with pytest.raises(StoreUnavailable):
-            hasty.writer.add([job()] * size)
+            hasty.writer.add(jobs)
         until(lambda: not admin.execute(f"SELECT 1 {OURS} AND state = 'active'").fetchall(), 10, "the server to stop")
     assert counts(store) == {}
 

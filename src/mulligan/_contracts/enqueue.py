@@ -36,15 +36,6 @@ class AlikeJobs(Sequence[NewJob]):
         self.template = template
         self.payloads = payloads
 
-    @classmethod
-    def of(cls, jobs: Sequence[NewJob]) -> "AlikeJobs | None":
-        """These jobs, if there are some and they are alike."""
-        if isinstance(jobs, AlikeJobs):
-            return jobs
-        templates = [msgspec.structs.replace(job, payload=b"") for job in jobs]
-        is_alike = templates and templates.count(templates[0]) == len(templates)
-        return cls(templates[0], [job.payload for job in jobs]) if is_alike else None
-
     def __len__(self) -> int:
         return len(self.payloads)
 

@@ -74,13 +74,6 @@ def _too_large(name: str, size: str, limit: int) -> InvalidPayload:
     )
 
 
-def _is_simple(kind: type, value: Any, limit: int) -> bool:
-    """Whether the value is sure to come back equal, with no need to try."""
-    if kind is str:
-        return bool(len(value) <= limit and value.isascii())
-    return bool(value.bit_length() < 64) if kind is int else kind in _ALWAYS_SIMPLE
-
-
 class Signature:
     """Checks, stores and restores the arguments and the result of one function."""
 
@@ -101,12 +94,20 @@ class Signature:
 
     def pack(self, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int) -> bytes:
         """Encode a call. Refuses, by name, an argument that would not come back equal."""
-        slots = self._slots(len(args), kwargs)
+        # Every enqueue comes through here, and a call of a helper would add a tenth to its time.
+        slots = (not kwargs and self._shapes.get(len(args))) or self._slots(len(args), kwargs)
         given = (*args, *kwargs.values()) if kwargs else args
         for place, value in enumerate(given):
-            kind = type(value)
             name, annotation = slots[place]
-            if not ((kind is annotation or annotation is Any) and _is_simple(kind, value, limit)):
+            kind = type(value)
+            if kind is int:
+                is_simple = value.bit_length() < 64
+            elif kind is str:
+                is_simple = len(value) <= limit and value.isascii()
+            else:
+                is_simple = kind in _ALWAYS_SIMPLE
+            # A simple value of the annotated type is sure to come back equal.
+            if not (is_simple and (kind is annotation or annotation is Any)):
                 self._check(name, annotation, value, limit)
         try:
             data = values.encode((args, kwargs))

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -25,6 +25,7 @@ from mulligan._stores.postgres.session import (
 from mulligan._stores.sql.database import (
     DEADLINE,
     STORE_ID,
+    Batch,
     Clock,
     Database,
     Mode,
@@ -133,6 +134,10 @@ class PostgresDatabase(Database):
         self._pin = found
         self._next_pin_check = time.monotonic() + _PIN_CHECK_INTERVAL
 
+    def _require_pinned_store_if_due(self, connection: Connection) -> None:
+        if self.was_replaced or time.monotonic() >= self._next_pin_check:
+            self._require_pinned_store(connection)
+
     def open(self, prepare: Callable[[], None]) -> None:
         prepare()
         # Now, so that `verify_caller_connection` need not block an event loop to ask.
@@ -206,17 +211,17 @@ class PostgresDatabase(Database):
     @contextmanager
     def _session(self, mode: Mode, deadline: float, *, may_prepare: bool) -> Iterator[Session]:
         with self._connection(deadline) as connection:
-            if self.was_replaced or time.monotonic() >= self._next_pin_check:
-                self._require_pinned_store(connection)
+            self._require_pinned_store_if_due(connection)
             connection.command(_begin(mode, deadline))
-            session = PostgresSession(
-                connection, self._schema, self._injected_time(), deadline, may_prepare, self.floors
-            )
+            session = self._session_on(connection, deadline, may_prepare=may_prepare)
             yield session
             if session.should_wake_workers and self._wakeup_throttle.allow():
                 connection.command(f'NOTIFY "{self._schema}"; COMMIT')
             else:
                 connection.command("COMMIT")
+
+    def _session_on(self, connection: Connection, deadline: float, *, may_prepare: bool) -> PostgresSession:
+        return PostgresSession(connection, self._schema, self._injected_time(), deadline, may_prepare, self.floors)
 
     def insert_job(self, sql: str, values: Row) -> int:
         sql = translate_insert(sql, self._schema, len(values), self._clock is not None, self._wakeup_throttle.allow())
@@ -239,14 +244,21 @@ class PostgresDatabase(Database):
             connection.command("COMMIT")
         return job_id
 
+    def insert_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
+        with self._connection(self._deadline) as connection:
+            # Behind a pooler, only a transaction can carry a time limit.
+            if not connection.pooled:
+                self._require_pinned_store_if_due(connection)
+                session = self._session_on(connection, self._deadline, may_prepare=True)
+                return session.insert_and_notify(columns, rows, notify=self._wakeup_throttle.allow(), **params)
+        return super().insert_jobs(columns, rows, **params)
+
     def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row]:
         with self._connection(self._deadline) as connection:
             # Behind a pooler, only a transaction can carry a time limit.
             if connection.pooled or self.was_replaced:
                 return []
-            session = PostgresSession(
-                connection, self._schema, self._injected_time(), self._deadline, may_prepare=True, floors=self.floors
-            )
+            session = self._session_on(connection, self._deadline, may_prepare=True)
             if mode == "seek":
                 return session.run_prepared(sql, **params)
             rows = session.run_prepared(f"{reading_clock_once(sql)}, {_SKIP_SYNC}", **params)

@@ -160,11 +160,19 @@ class PostgresSession(Session):
         self._connection.command(sql)
 
     def insert_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
+        return self.insert_and_notify(columns, rows, notify=False, **params)
+
+    def insert_and_notify(
+        self, columns: Mapping[str, str], rows: Batch, /, *, notify: bool, **params: Any
+    ) -> Sequence[int]:
+        """`insert_jobs`. With `notify`, the same statement wakes workers."""
         values = reading_clock_once(", ".join(columns.values()))
         insert = f"INSERT INTO mulligan.jobs ({', '.join(columns)}) SELECT {values} FROM {{rows}} RETURNING id"
-        added = self._run(f"WITH added AS ({insert}) SELECT {_ID_LIST.format('added')}", rows, params, prepare=True)
+        sql = f"WITH added AS ({insert}) SELECT {_ID_LIST.format('added')}"
+        if notify:
+            sql += f", pg_notify('{self._schema}', '') IS NULL"
         # The sequence is drawn on in the order of the rows.
-        return sorted(_ids(added))
+        return sorted(_ids(self._run(sql, rows, params, prepare=True)))
 
     def reserve_ids(self, count: int, *, above: int = 0) -> Sequence[int]:
         rows = self.run(

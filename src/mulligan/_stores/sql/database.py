@@ -75,7 +75,7 @@ def among(ids: Collection[int]) -> tuple[str, dict[str, Any]]:
 def constant_columns(by_column: Sequence[Sequence[Any]]) -> frozenset[int]:
     """The places of the columns that have one value in all rows, and so are sent once. One column always varies."""
     count = len(by_column[0]) if by_column else 0
-    if count < _FEW_ROWS:
+    if count < _FEW_ROWS or len(by_column) == 1:
         return frozenset()
     constant = [
         position
@@ -247,6 +247,12 @@ class Database(ABC):
 
         Its parameters are numbered: `:1` is the first value.
         """
+
+    def insert_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
+        """`Session.insert_jobs` as a durable transaction of its own, which wakes workers."""
+        with self.session("durable") as session:
+            session.wake_workers()
+            return session.insert_jobs(columns, rows, **params)
 
     def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row]:
         """Run one statement as a transaction of its own. It may do nothing where that saves no time.

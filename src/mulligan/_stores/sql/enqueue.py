@@ -13,7 +13,7 @@ from mulligan._stores.sql.caller_transaction import (
     wrap_connection_async,
 )
 from mulligan._stores.sql.database import Database, Rows, Session
-from mulligan._stores.sql.insert import insert, insert_one, insert_reserved, insert_statements
+from mulligan._stores.sql.insert import insert_and_commit, insert_reserved, insert_statements
 
 
 class SqlJobWriter:
@@ -28,10 +28,7 @@ class SqlJobWriter:
             if caller_connection.is_async:
                 raise ConfigurationError("the connection is async; use `await task.using(connection=...).aenqueue()`")
             return _as_text(run_statements(insert_statements(self._database, jobs), caller_connection, self._database))
-        if len(jobs) == 1 and jobs[0].key is None and jobs[0].max_wait is None:
-            return [str(insert_one(self._database, jobs[0]))]
-        with self._database.session("durable") as session:
-            return _as_text(insert(session, jobs))
+        return _as_text(insert_and_commit(self._database, jobs))
 
     async def add_async(self, jobs: Sequence[NewJob], connection: object = None) -> list[str]:
         import asyncio

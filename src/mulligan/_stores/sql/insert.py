@@ -23,15 +23,24 @@ class _Insert:
         self.columns = columns
         self.row_type = ", ".join(f"{name} {kind}" for name, kind in inputs.items())
 
-    @cached_property
-    def named_sql(self) -> str:
-        """For one job, with a `:name` parameter for each input."""
+    def _with_parameters(self, sql: str) -> str:
+        """The SQL with a `:name` parameter for each input."""
 
         def parameter(match: re.Match[str]) -> str:
             name = match[1]
             return f"CAST(:{name} AS float8)" if self.inputs[name] == "float8" else f":{name}"
 
-        values = re.sub(r"\br\.(\w+)", parameter, ", ".join(self.columns.values()))
+        return re.sub(r"\br\.(\w+)", parameter, sql)
+
+    @cached_property
+    def alike_columns(self) -> Mapping[str, str]:
+        """`columns` for `AlikeJobs`, with a `:name` parameter for each input but the payload."""
+        return {name: sql if name == "payload" else self._with_parameters(sql) for name, sql in self.columns.items()}
+
+    @cached_property
+    def named_sql(self) -> str:
+        """For one job, with a `:name` parameter for each input."""
+        values = self._with_parameters(", ".join(self.columns.values()))
         return f"INSERT INTO mulligan.jobs AS j ({', '.join(self.columns)}) VALUES ({values})"
 
     @cached_property
@@ -143,19 +152,28 @@ def _form_of(job: NewJob) -> tuple[_Insert, Row]:
     return (_PLAIN, _plain_row(job)) if _is_plain(job) else (_WITH_OPTIONS, _row_with_options(job))
 
 
-def insert_one(database: Database, job: NewJob) -> int:
-    """Insert a job that has no unique key and is not debounced, in one round trip."""
-    form, row = _form_of(job)
-    return database.insert_job(form.numbered_sql, row)
+def _is_always_added(job: NewJob) -> bool:
+    """Whether the job has no unique key and is not debounced, so that an INSERT is all that it needs."""
+    return job.key is None and job.max_wait is None
+
+
+def insert_and_commit(database: Database, jobs: Sequence[NewJob]) -> Sequence[int]:
+    """`insert` in a durable transaction of its own. Where one statement is enough, that is one round trip."""
+    if len(jobs) == 1 and _is_always_added(jobs[0]):
+        form, row = _form_of(jobs[0])
+        return [database.insert_job(form.numbered_sql, row)]
+    if isinstance(jobs, AlikeJobs) and _is_always_added(jobs.template) and _batch_length(jobs.payloads) == len(jobs):
+        return _insert_alike(database, jobs)
+    with database.session("durable") as session:
+        return insert(session, jobs)
 
 
 def insert(session: Session, jobs: Sequence[NewJob]) -> list[int]:
     """Insert the jobs, and return their ids. For a job whose key is taken, that is the id of the key's owner."""
     ids: list[int] = []
     for batch in _batches(jobs):
-        alike = AlikeJobs.of(batch)
-        if alike and alike.template.key is None and alike.template.max_wait is None:
-            ids += _insert_alike(session, alike)
+        if isinstance(batch, AlikeJobs) and _is_always_added(batch.template):
+            ids += _insert_alike(session, batch)
         else:
             ids += _insert_with_options(session, batch)
     session.wake_workers()
@@ -202,22 +220,24 @@ def _with_debounced(
     return [next(others) if job.max_wait is None else waiting_jobs[str(job.order_key)] for job in jobs]
 
 
-def _insert_alike(session: Session, jobs: AlikeJobs) -> Sequence[int]:
+def _insert_alike(target: Session | Database, jobs: AlikeJobs) -> Sequence[int]:
     form, row = _form_of(jobs.template)
-    values: dict[str, Sequence[object]] = {
-        name: [value] * len(jobs) for name, value in zip(form.inputs, row, strict=True)
-    }
-    values["payload"] = jobs.payloads
-    return session.insert_jobs(form.columns, Columns(form.row_type, list(values.values())))
+    shared = dict(zip(form.inputs, row, strict=True))
+    return target.insert_jobs(form.alike_columns, Columns("payload bytea", [jobs.payloads]), **shared)
 
 
 def _batches(jobs: Sequence[NewJob]) -> Iterator[Sequence[NewJob]]:
     payloads = jobs.payloads if isinstance(jobs, AlikeJobs) else [job.payload for job in jobs]
     start = 0
     while start < len(jobs):
-        end = start + count_within(list(map(len, payloads[start : start + _BATCH_JOBS])), MAX_BATCH_BYTES)
+        end = start + _batch_length(payloads, start)
         yield jobs[start:end]
         start = end
+
+
+def _batch_length(payloads: Sequence[bytes], start: int = 0) -> int:
+    """How many jobs one statement takes, counted from `start`."""
+    return count_within(list(map(len, payloads[start : start + _BATCH_JOBS])), MAX_BATCH_BYTES)
 
 
 class _WantedKey(NamedTuple):
