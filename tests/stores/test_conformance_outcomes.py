@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -6,7 +7,7 @@ from msgspec.structs import replace
 from mulligan import StoreError
 from mulligan._contracts.queries import JobFilter
 from mulligan._contracts.queue import Outcome, ProgressUpdate, released
-from tests.stores.operations import add, completed, counts, died, ids, job, retried, settle, state, take
+from tests.stores.operations import add, alike, completed, counts, died, ids, job, retried, settle, state, take
 
 ODD = [
     '"',
@@ -175,3 +176,15 @@ def test_each_job_of_a_batch_in_any_order_gets_its_own_outcome(store, clock, job
         else:
             times = [clock.now - at for at in (record.started_at, record.finished_at)]
             assert (record.result, times) == (result_of(claim), [2 * claim.id, claim.id])
+
+
+@pytest.mark.parametrize("step", [1, 2, 7], ids=["all", "close ids", "distant ids"])
+def test_each_completed_job_gets_its_own_result_and_those_between_them_keep_running(store, step):
+    store.writer.add(alike(1_000))
+    claims = take(store, 1_000)
+    done = claims[::step][::-1]
+    results = {claim.id: b"%d" % claim.id if claim.id % 3 else None for claim in done}
+    store.queue.settle([(claim, completed(results[claim.id])) for claim in done], 0.0)
+    assert counts(store) == Counter(completed=len(done)) + Counter(running=1_000 - len(done))
+    for claim in done[::10]:
+        assert store.queries.job(str(claim.id)).result == results[claim.id]

@@ -397,7 +397,7 @@ COPY mulligan.audit_log (id, at, actor, action, target, reason, jobs) FROM stdin
 9	1767603720	operator	pin	job celery-1	\N	{"celery-1":"eval-1"}
 \.
 COPY mulligan.child_results (gather, job, task, state, error, result) FROM stdin;
-2851163007958625900	114	post	completed	\N	\\x226f6c6420646f6e6522
+1261368500841750388	114	post	completed	\N	\\x226f6c6420646f6e6522
 \.
 COPY mulligan.dead_letter_counters (series, subject, detail, amount) FROM stdin;
 added	ship	ValueError	1
@@ -415,7 +415,7 @@ COPY mulligan.dead_letters (id, finished_at, cause, pinned, auto_replays, retrie
 104	1767603600	35f478362f32	0	0	0	\N	1767603600	1767603600	post	default	0	head		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	\N	\\x5b5b2268656164225d2c7b2262726f6b656e223a747275657d5d	\N	\N	\N	\N	account	1	1	acme	\N	\N	\N
 113	1767603600	7a990bdcdcf2	0	0	0	\N	1767603600	1767603600	ship	default	0	dead with steps		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22736c656570222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	ValueError	no carrier	Traceback (most recent call last):\n  File "shop.py", line 58, in ship\nValueError: no carrier\n	\N	\\x5b5b5d2c7b2262726f6b656e223a747275657d5d	\N	\N	\N	\N	\N	0	0	acme	\N	\N	\N
 5	1767603600	621673d4d2c1	0	0	0	\N	1767603600	1767603600	charge	default	0	\N		1767603600	1767603600	1767603600	1	\N	\\x5b312c325d	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	Fail	order 5: Tiếng Việt	Traceback (most recent call last):\n  File "shop.py", line 7, in charge\nmulligan.Fail: order 5: Tiếng Việt\n	\\x7b226f72646572223a357d	\\x5b5b352c22626164225d2c7b7d5d	\N	\N	\N	\N	\N	0	0	\N	\N	\N	\N
-115	1767603600	35f478362f32	0	0	0	\N	1767603600	1767603600	post	default	0	parent		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	\N	\\x5b5b2264656164225d2c7b2262726f6b656e223a747275657d5d	\N	\N	\N	\N	\N	0	0	\N	\N	110	2851163007958625900
+115	1767603600	35f478362f32	0	0	0	\N	1767603600	1767603600	post	default	0	parent		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	\N	\\x5b5b2264656164225d2c7b2262726f6b656e223a747275657d5d	\N	\N	\N	\N	\N	0	0	\N	\N	110	1261368500841750388
 2	1767603600	621673d4d2c1	0	0	0	\N	1767603600	1767603600	charge	default	0	\N		1767603600	1767603600	1767603600	1	\N	\\x5b312c325d	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d2c226f726967696e616c223a7b2261726773223a5b322c22626164225d2c226b7761726773223a7b7d7d2c227265766973696f6e223a317d	Fail	order 2: Tiếng Việt	Traceback (most recent call last):\n  File "shop.py", line 7, in charge\nmulligan.Fail: order 2: Tiếng Việt\n	\N	\\x5b5b32305d2c7b7d5d	\N	\N	\N	\N	\N	0	0	\N	\N	\N	\N
 3	1767603600	621673d4d2c1	1	0	0	\N	1767603600	1767603600	charge	default	0	\N		1767603600	1767603600	1767603600	1	\N	\\x5b312c325d	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	Fail	order 3: Tiếng Việt	Traceback (most recent call last):\n  File "shop.py", line 7, in charge\nmulligan.Fail: order 3: Tiếng Việt\n	\\x7b226f72646572223a337d	\\x5b5b332c22626164225d2c7b7d5d	\N	\N	\N	\N	\N	0	0	\N	\N	\N	\N
 6082131913981769350	1767603713	79ccf25a4da8	0	0	0	celery-2	1767603713	1767603713	charge	default	0	eval-2		1767603713	\N	\N	1	\N	\N	\\x7b226f726967696e223a207b226b696e64223a202263656c657279222c202270617469656e6365223a206e756c6c7d7d	OSError	boom	OSError: boom\n	\N	\\x5b5b305d2c7b7d5d	\N	\N	\N	\N	\N	0	0	\N	\N	\N	\N
@@ -432,12 +432,12 @@ COPY mulligan.failure_causes (id, task, exception_class, status, location, messa
 COPY mulligan.finished_jobs (id, state, finished_at, worker, claimed_at, task, queue, priority, reference, dependency_key, created_at, run_at, started_at, attempts, key, progress, meta, result, payload, order_key, tenant, parent, gather) FROM stdin;
 8	cancelled	1767603600	\N	\N	charge	default	0	\N		1767603600	1767690000	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b385d2c7b7d5d	\N	\N	\N	\N
 1	completed	1767603600	testing	1767603600	charge	default	0	order-1		1767603600	1767603600	1767603600	1	61d9bdfc9edaf36d1cf7053ee2624366	\\x5b312c325d	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\\x7b226f72646572223a312c2270617373776f7264223a2273776f726466697368227d	\\x5b5b315d2c7b2270617373776f7264223a2273776f726466697368227d5d	\N	\N	\N	\N
-114	completed	1767603600	testing	1767603600	post	default	0	parent		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\\x226f6c6420646f6e6522	\\x5b5b22646f6e65225d2c7b7d5d	\N	\N	110	2851163007958625900
+114	completed	1767603600	testing	1767603600	post	default	0	parent		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\\x226f6c6420646f6e6522	\\x5b5b22646f6e65225d2c7b7d5d	\N	\N	110	1261368500841750388
 \.
 COPY mulligan.job_attempts (job, number, outcome, started_at, finished_at, worker, rule, delay, exception_class, exception_message, traceback, logs) FROM stdin;
 100	1	failed	1767603600	1767603600	w	rule	\N	OSError	boom	OSError: boom\n	\N
-101	1	failed	1767603600	1767603600	testing	default: polynomial(retries=20)	19	ConnectionError	refused	Traceback (most recent call last):\n  File "shop.py", line 13, in call\nConnectionError: refused\n	\N
-104	1	failed	1767603600	1767603600	testing	on().fail()	\N	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	[[1798716183.0066195,"WARNING","shop","cannot post head"]]
+101	1	failed	1767603600	1767603600	testing	default: polynomial(retries=20)	14	ConnectionError	refused	Traceback (most recent call last):\n  File "shop.py", line 13, in call\nConnectionError: refused\n	\N
+104	1	failed	1767603600	1767603600	testing	on().fail()	\N	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	[[1798776610.3249946,"WARNING","shop","cannot post head"]]
 102	1	failed	1767603600	1767603600	testing	the breaker is open	0	ConnectionError	refused	Traceback (most recent call last):\n  File "shop.py", line 13, in call\nConnectionError: refused\n	\N
 2	1	failed	1767603600	1767603600	testing	\N	\N	Fail	order 2: Tiếng Việt	Traceback (most recent call last):\n  File "shop.py", line 7, in charge\nmulligan.Fail: order 2: Tiếng Việt\n	\N
 3	1	failed	1767603600	1767603600	testing	\N	\N	Fail	order 3: Tiếng Việt	Traceback (most recent call last):\n  File "shop.py", line 7, in charge\nmulligan.Fail: order 3: Tiếng Việt\n	\N
@@ -448,7 +448,7 @@ COPY mulligan.job_attempts (job, number, outcome, started_at, finished_at, worke
 110	1	suspended	1767603600	1767603600	testing	\N	\N	\N	\N	\N	\N
 111	1	suspended	1767603600	1767603600	testing	\N	\N	\N	\N	\N	\N
 112	1	suspended	1767603600	1767603600	testing	\N	3600	\N	\N	\N	\N
-115	1	failed	1767603600	1767603600	testing	on().fail()	\N	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	[[1798716183.4570355,"WARNING","shop","cannot post dead"]]
+115	1	failed	1767603600	1767603600	testing	on().fail()	\N	ValueError	the ledger is closed	Traceback (most recent call last):\n  File "shop.py", line 32, in post\nValueError: the ledger is closed\n	[[1798776610.4579706,"WARNING","shop","cannot post dead"]]
 6	2	failed	1767603660	1767603660	testing	on(TimeoutError).retry(1m, 1h)	3600	TimeoutError	order 6: Tiếng Việt	Traceback (most recent call last):\n  File "shop.py", line 7, in charge\nTimeoutError: order 6: Tiếng Việt\n	\N
 8756613915957991888	1	failed	1767603711	1767603711	w	rule	\N	OSError	boom	OSError: boom\n	\N
 5660646473599510850	1	failed	1767603712	1767603712	w	rule	\N	OSError	boom	OSError: boom\n	\N
@@ -471,7 +471,7 @@ COPY mulligan.job_steps (job, name, number, kind, state, started_at, finished_at
 113	reserve	2	step	failed	1767603600	1767603600	\N	\N	\N	\N	0	0	0	\\x7b226d6f64756c65223a226275696c74696e73222c226e616d65223a224c6f6f6b75704572726f72222c226d657373616765223a226f7574206f662073746f636b222c2261726773223a5b226f7574206f662073746f636b225d7d
 113	approval	3	receive	completed	1767603600	1767603600	\N	\N	\N	\N	0	0	0	\\x226772616e74656422
 113	pack	4	step	completed	1767603600	1767603600	\N	\N	\N	\N	0	0	0	\\x226f6c6422
-110	entries	1	gather	waiting	1767603600	\N	\N	\N	2851163007958625900	3	0	0	0	\N
+110	entries	1	gather	waiting	1767603600	\N	\N	\N	1261368500841750388	3	0	0	0	\N
 111	label	1	step	completed	1767603600	1767603600	\N	\N	\N	\N	0	0	0	\\x226f6c6422
 111	reserve	2	step	failed	1767603600	1767603600	\N	\N	\N	\N	0	0	0	\\x7b226d6f64756c65223a226275696c74696e73222c226e616d65223a224c6f6f6b75704572726f72222c226d657373616765223a226f7574206f662073746f636b222c2261726773223a5b226f7574206f662073746f636b225d7d
 111	approval	3	receive	waiting	1767603600	\N	\N	\N	\N	\N	0	0	0	\N
@@ -488,14 +488,14 @@ COPY mulligan.jobs (id, state, lane, claim_priority, token, worker, claimed_at, 
 105	blocked	-3720788769448402976	0	\N	\N	\N	0	\N	\N	\N	\N	\N	0	\N	post	default	0	follower		1767603600	1767603600	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b22666f6c6c6f776572225d2c7b7d5d	0	account	0	acme	479875561	\N	orderaccount	\N	\N	\N
 112	scheduled	-3720568642266728596	0	\N	testing	1767603600	0	\N	\N	\N	\N	\N	0	\N	ship	default	0	sleeping		1767603600	1767607200	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22736c656570222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b5d2c7b22736c656570223a747275657d5d	0	\N	0	\N	0	\N	\N	\N	\N	\N
 109	parked	-3720655745619507044	0	\N	\N	\N	0	\N	\N	\N	\N	\N	0	\N	fetch	default	0	parked	slow.example	1767603600	1767603600	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b2270616765225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b315d2c7b7d5d	0	\N	0	\N	0	\N	pausedependency_keyhostsslow.example	\N	\N	\N
-116	scheduled	-3720797678630686064	0	\N	\N	\N	0	\N	\N	\N	\N	\N	0	\N	post	default	0	parent		1767603600	1767607200	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b226c697665225d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	110	2851163007958625900
+116	scheduled	-3720797678630686064	0	\N	\N	\N	0	\N	\N	\N	\N	\N	0	\N	post	default	0	parent		1767603600	1767607200	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22656e747279222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b226c697665225d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	110	1261368500841750388
 110	blocked	-3720707344881164816	0	\N	testing	1767603600	0	\N	\N	\N	\N	\N	0	\N	close_books	default	0	parent		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b5d2c7b7d5d	0	\N	0	\N	0	\N	call110entries	\N	\N	\N
 111	blocked	-3720568642266728596	0	\N	testing	1767603600	0	\N	\N	\N	\N	\N	0	\N	ship	default	0	receiving		1767603600	1767603600	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b22736c656570222c2262726f6b656e225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b5d2c7b7d5d	0	\N	0	\N	0	\N	call111approval	\N	\N	\N
-101	queued	-3720600536705189803	0	\N	testing	1767603600	0	\N	13fbf1879c9f	dependencyapi	1768327937	1767603600	0	\\x7b2272657472696573223a312c2262795f72756c65223a7b2264656661756c74223a317d7d	call	default	0	\N		1767603600	1767603619	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226e756d626572225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b305d2c7b7d5d	0	\N	0	\N	0	\N	\N	1	\N	\N
+101	queued	-3720600536705189803	0	\N	testing	1767603600	0	\N	13fbf1879c9f	dependencyapi	1768327932	1767603600	0	\\x7b2272657472696573223a312c2262795f72756c65223a7b2264656661756c74223a317d7d	call	default	0	\N		1767603600	1767603614	1767603600	1	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226e756d626572225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b305d2c7b7d5d	0	\N	0	\N	0	\N	\N	1	\N	\N
 4	queued	-3720686820093938456	-1000001	\N	\N	\N	0	\N	\N	\N	\N	1767603600	0	\N	charge	default	0	\N		1767603600	1767603720	1767603600	1	\N	\\x5b312c325d	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\\x7b226f72646572223a347d	\\x5b5b342c22626164225d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	\N	\N
 118	queued	-3514487470468501528	0	\N	\N	\N	0	\N	\N	\N	\N	\N	0	\N	charge	held	0	\N		1767603720	1767603720	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b31305d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	\N	\N
 6	retrying	-3720686820093938455	0	\N	testing	1767603660	0	\N	2cdef896b1c8	\N	1767607260	1767603600	0	\\x7b2272657472696573223a322c2262795f72756c65223a7b226f6e2854696d656f75744572726f7229223a327d7d	charge	default	0	\N		1767603600	1767607260	1767603600	2	\N	\\x5b312c325d	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\\x7b226f72646572223a367d	\\x5b5b362c22736c6f77225d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	\N	\N
-117	running	-3720686820093938456	0	2362647956765831054	gone	1767603720	0	\N	\N	\N	\N	\N	0	\N	charge	default	0	\N		1767603720	1767603720	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b395d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	\N	\N
+117	running	-3720686820093938456	0	6177601113490804144	gone	1767603720	0	\N	\N	\N	\N	\N	0	\N	charge	default	0	\N		1767603720	1767603720	\N	0	\N	\N	\\x7b226d61736b696e67223a7b22706f736974696f6e616c223a5b226f72646572222c226572726f72222c2270617373776f7264225d2c226e616d6573223a5b226962616e225d7d7d	\N	\\x5b5b395d2c7b7d5d	0	\N	0	\N	0	\N	\N	\N	\N	\N
 \.
 COPY mulligan.limiters (id, kept_until, state) FROM stdin;
 dependencyapi	1767693600	\\x7b226f70656e65645f6174223a313736373630333630302e302c22636f6f6c646f776e223a333630302e302c2270726f62655f6174223a313736373630373230302e302c2273747265616b223a322c226c6173745f6661696c6564223a3130322c226c6173745f6572726f72223a22436f6e6e656374696f6e4572726f723a2072656675736564222c2269735f6661696c696e67223a747275652c226c6173745f6661696c7572655f6174223a313736373630333630302e302c2270756c6c223a312c2270756c6c5f6174223a313736373630373230302e307d
@@ -504,8 +504,8 @@ COPY mulligan.maintenance_runs (name, at) FROM stdin;
 arrivals	1767603720
 \.
 COPY mulligan.migrations (version, oldest_code, store_id) FROM stdin;
-1	1	a81b01fd24301ad526b9a36434d7233c
-2	2	45b5b939482663f6eb0420f15c06bac9
+1	1	30e06115c2faf471d14244b6baebb919
+2	2	c765d9877789f88865a67867ca4e24e2
 \.
 COPY mulligan.parking_checks (id, at, parked_on) FROM stdin;
 6	1767607200	dependencyapi
@@ -607,7 +607,7 @@ ALTER TABLE ONLY mulligan.job_signals
 ALTER TABLE ONLY mulligan.job_steps
     ADD CONSTRAINT job_steps_pkey PRIMARY KEY (job, name);
 ALTER TABLE ONLY mulligan.jobs
-    ADD CONSTRAINT jobs_pkey PRIMARY KEY (id);
+    ADD CONSTRAINT jobs_pkey PRIMARY KEY (id) WITH (fillfactor='45');
 ALTER TABLE ONLY mulligan.unique_keys
     ADD CONSTRAINT keys_pkey PRIMARY KEY (key);
 ALTER TABLE ONLY mulligan.migrations

@@ -7,9 +7,8 @@ Check it before raising the bound on psycopg's version in pyproject.toml.
 import math
 import os
 import select
-import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import psycopg
@@ -32,8 +31,6 @@ _DEFAULTS = {
 _REPLAN_AFTER = 0.02  # a prepared statement that takes longer than this is planned again
 _TIME_FOR_A_ROW = 0.00003  # added to that for each row that it returns
 _MAX_PREPARED = 200
-_BYTEA_OID, _BYTEA_ARRAY_OID = 17, 1001
-_NULL_ELEMENT = (-1).to_bytes(4, signed=True)
 _LONGEST_WAIT = 86400.0
 _HOST_LISTS = {"host": "PGHOST", "hostaddr": "PGHOSTADDR", "port": "PGPORT"}  # with libpq's environment variables
 
@@ -45,29 +42,21 @@ class NoAnswer(psycopg.OperationalError):
     """The server did not answer in time."""
 
 
-class ByteaArray(bytes):
-    """A `bytea[]` in binary form. As text it would be twice as long, and the server would parse it twice."""
-
-    @classmethod
-    def of(cls, values: Sequence[bytes | None]) -> "ByteaArray":
-        # One dimension, which may have nulls, and whose first index is 1.
-        header = struct.pack(">5i", 1, True, _BYTEA_OID, len(values), 1)
-        elements = [_NULL_ELEMENT if data is None else len(data).to_bytes(4) + data for data in values]
-        return cls(header + b"".join(elements))
+class BinaryArray(bytes):
+    """An array in PostgreSQL's binary form. The statement casts it, which tells the server its type."""
 
 
-class _ByteaArrayDumper(Dumper):
-    """Has psycopg send a `ByteaArray` as it is."""
+class _BinaryArrayDumper(Dumper):
+    """Has psycopg send a `BinaryArray` as it is."""
 
     format = Format.BINARY
-    oid = _BYTEA_ARRAY_OID
 
-    def dump(self, obj: ByteaArray) -> bytes:
+    def dump(self, obj: BinaryArray) -> bytes:
         return obj
 
 
 # The server infers the type of any other value.
-_TYPE_OIDS = {bool: 16, bytes: _BYTEA_OID, ByteaArray: _BYTEA_ARRAY_OID, int: 20, float: 701}
+_TYPE_OIDS = {bool: 16, bytes: 17, int: 20, float: 701}
 
 
 def parse_url(url: str) -> dict[str, Any]:
@@ -145,7 +134,7 @@ class Connection(psycopg.Connection[Row]):
         connection.give_up_at = give_up_at
         connection._prepared_names = {}
         connection._row_loader = Transformer()
-        connection.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
+        connection.adapters.register_dumper(BinaryArray, _BinaryArrayDumper)
         try:
             # A pooler makes up the process id that it tells its clients.
             connection.pooled = connection.rows("SELECT pg_backend_pid()")[0][0] != connection.info.backend_pid

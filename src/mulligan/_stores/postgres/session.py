@@ -9,7 +9,7 @@ from zlib import crc32
 
 import msgspec
 
-from mulligan._stores.postgres import arrays
+from mulligan._stores.postgres import arrays, moves
 from mulligan._stores.postgres.connection import Connection
 from mulligan._stores.sql.caller_transaction import numbered, pyformat
 from mulligan._stores.sql.database import Batch, LockKind, Row, Rows, Session, constant_columns
@@ -80,19 +80,6 @@ def translate_insert(sql: str, schema: str, values: int, injected_clock: bool, n
     if notify:
         return f"{sql} RETURNING id, pg_notify('{schema}', '')"
     return f"{sql} RETURNING id"
-
-
-@lru_cache(maxsize=128)
-def _move_sql(
-    source: str, target: str, columns: tuple[tuple[str, str], ...], where: str, batch: str, constant: frozenset[int]
-) -> str:
-    returned = reading_clock_once(", ".join(f"{value} AS {name}" for name, value in columns))
-    names = ", ".join(name for name, _ in columns)
-    sql = f"""WITH moved AS (DELETE FROM mulligan.{source} j WHERE {where} RETURNING {returned}),
-                   copied AS (INSERT INTO mulligan.{target} ({names}) SELECT * FROM moved RETURNING id)
-              SELECT {_ID_LIST.format("copied")}"""
-    lookups = arrays.lookups(batch, constant)
-    return re.sub(r"\br\.(\w+)", lambda match: lookups[match[1]], sql)
 
 
 def _constants_if_prepared(by_column: Sequence[Sequence[Any]]) -> frozenset[int]:
@@ -188,8 +175,10 @@ class PostgresSession(Session):
             return []
         self._renew_deadline(by_column)
         constant = _constants_if_prepared(by_column)
-        params |= arrays.lookup_parameters(rows.columns, by_column, constant)
-        sql = _move_sql(source, target, tuple(columns.items()), where, rows.columns, constant)
+        by_range = moves.are_close(by_column[0])
+        params |= moves.parameters(rows.columns, by_column, constant, by_range=by_range)
+        move = moves.statement(source, target, tuple(columns.items()), where, rows.columns, constant, by_range=by_range)
+        sql = f"{reading_clock_once(move)} SELECT {_ID_LIST.format('moved')}"
         return _ids(self._run(sql, None, params, prepare=True))
 
     def for_each(self, sql: str, seek: str, rows: Rows, /, **params: Any) -> list[Row]:

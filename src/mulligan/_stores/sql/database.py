@@ -124,7 +124,7 @@ class Session(ABC):
     ) -> Sequence[int]:
         """Move the rows `j` of `source` that `where` joins to `r`, and return their ids.
 
-        The first column of `r` has the ids. Only `where` names it, as in `j.id = r.job`.
+        The first column of `r` has the ids. Only `where` names it, as in `j.id = r.job`. No number is None.
         """
 
     @abstractmethod

@@ -23,6 +23,8 @@ _PHRASES = [
         (r"\s+FOR (UPDATE|NO KEY UPDATE|KEY SHARE)( SKIP LOCKED)?", ""),
         (r"= ANY\(ARRAY\(", "IN (SELECT * FROM ("),
         (r"= ANY\((:\w+)\)", r"IN (SELECT value FROM json_each(\1))"),
+        (r"= ANY\(CAST\((.*) AS tid\[\]\)\)", r"IN (SELECT value FROM json_each(\1))"),
+        (r"\barray_agg\(", "json_group_array("),
         (r"\bctid\b", "rowid"),
         (r"\bgreatest\(", "max("),
         (r"\bleast\(", "min("),

@@ -150,6 +150,9 @@ UPDATE mulligan.jobs SET failed_streak = 1 WHERE failed_limiter IS NOT NULL;
 CREATE INDEX mulligan_jobs_wakeable ON mulligan.jobs (failed_limiter, failed_streak, claimed_at)
     WHERE state = 'retrying' AND failed_limiter IS NOT NULL;
 
+-- A claim gives each job a second entry. With room for it, no page of a backlog is split.
+ALTER INDEX mulligan.jobs_pkey SET (fillfactor = 45);
+
 -- By time first, so that a seek can start at a floor.
 DROP INDEX mulligan.mulligan_jobs_running;
 CREATE INDEX mulligan_jobs_running ON mulligan.jobs (claimed_at, worker) WHERE state = 'running';

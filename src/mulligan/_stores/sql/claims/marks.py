@@ -40,9 +40,8 @@ _MARK_ORDERED = f"{MARK_CLAIMED}, holds_order = CASE WHEN order_key IS NULL THEN
 
 LOCK_COLUMNS = f"ctid AS address, {SIZE} AS size"
 MARK_ALL_OR_NONE = f"""
-    WITH chosen AS MATERIALIZED ({{seek}})
-    {_MARK_UNORDERED} WHERE ctid = ANY(ARRAY(SELECT address FROM chosen))
-        AND (SELECT sum(size) FROM chosen) <= :max_bytes"""
+    {_MARK_UNORDERED} WHERE ctid = ANY(CAST((
+        SELECT CASE WHEN sum(size) <= :max_bytes THEN array_agg(address) END FROM ({{seek}}) AS chosen) AS tid[]))"""
 """Marks the jobs whose `LOCK_COLUMNS` the query `{seek}` selects, unless together they are too large."""
 
 
