@@ -247,6 +247,12 @@ class Connection(psycopg.Connection[Row]):
         except StopIteration as done:
             return done.value
 
+    def is_notified_within(self, seconds: float) -> bool:
+        """Wait until the server sends something, and return whether any notifications have come."""
+        if self._poll(select.POLLIN, seconds):
+            self.pgconn.consume_input()
+        return bool(list(iter(self.pgconn.notifies, None)))
+
     def was_dropped(self) -> bool:
         """Whether the server has hung up. Only then does an idle connection have something to read."""
         return self._poll(select.POLLIN, 0)

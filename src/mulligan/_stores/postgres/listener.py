@@ -40,10 +40,9 @@ def _listen_until_renewal(
 ) -> None:
     # Repeating LISTEN detects a link that has gone silent.
     connection.give_up_at = time.monotonic() + _RENEW_INTERVAL / 2
-    connection.execute(f'LISTEN "{channel}"')
-    connection.give_up_at = float("inf")
+    connection.command(f'LISTEN "{channel}"')
     wake()
     renew_at = time.monotonic() + _RENEW_INTERVAL
     while not done.is_set() and time.monotonic() < renew_at:
-        for _ in connection.notifies(timeout=_STOP_CHECK_INTERVAL):
+        if connection.is_notified_within(_STOP_CHECK_INTERVAL):
             wake()
