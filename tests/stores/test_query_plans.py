@@ -1,14 +1,14 @@
 """The work of a claim and a settle, counted by the database itself, before and after its tables grow."""
 
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 import psycopg
 import pytest
 
 from mulligan._contracts.queue import ProgressUpdate, released
 from mulligan._stores.postgres.connection import Connection
-from tests.stores.operations import add, completed, died, job, retried, settle, take
+from tests.stores.operations import add, alike, completed, died, job, retried, settle, take
 
 BALLAST = 1_500
 READS = """SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS bigint) FROM pg_class
@@ -28,11 +28,13 @@ def spent(url, monkeypatch):
 
     def counting(run):
         def counted(connection, sql, params=None):
-            if not work or connection.info.transaction_status == 0:
+            if not work:
                 return run(connection, sql, params)
-            before = rows(connection, READS)[0][0]
-            found = run(connection, sql, params)
-            work.append(rows(connection, READS)[0][0] - before)
+            # The server keeps the counts for a transaction, so a statement that runs alone is given one.
+            with connection.transaction() if connection.info.transaction_status == 0 else nullcontext():
+                before = rows(connection, READS)[0][0]
+                found = run(connection, sql, params)
+                work.append(rows(connection, READS)[0][0] - before)
             return found
 
         return counted
@@ -103,6 +105,16 @@ def check_that_cost_stays_flat(spent, store, clock, url, statistics):
 @pytest.mark.parametrize("statistics", ["none", "of an empty store", "of a small store", "fresh"])
 def test_a_claim_and_a_settle_cost_no_more_among_many_other_jobs(spent, store, clock, url, statistics):
     check_that_cost_stays_flat(spent, store, clock, url, statistics)
+
+
+def test_a_worker_that_has_been_idle_claims_from_a_sudden_backlog_without_reading_it_all(spent, store):
+    for _ in range(10):
+        add(store)
+        settle(store, take(store), completed())
+    store.writer.add(alike(BALLAST))
+    spent[:] = [0]
+    assert len(take(store, 2)) == 2
+    assert 0 < sum(spent) < BALLAST
 
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)

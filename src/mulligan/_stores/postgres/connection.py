@@ -117,8 +117,8 @@ class Connection(psycopg.Connection[Row]):
     _row_loader: psycopg.abc.Transformer
 
     @classmethod
-    def open(cls, settings: Mapping[str, Any], deadline: float, limit: float | None = None) -> "Connection":
-        """Connect within `deadline` seconds. Unless `pooled`, the server ends any statement after `limit` seconds."""
+    def open(cls, settings: Mapping[str, Any], deadline: float, setup: str) -> "Connection":
+        """Connect within `deadline` seconds. Unless `pooled`, run the statements of `setup`."""
         give_up_at = time.monotonic() + deadline
         hosts = _hosts(settings)
         settings = {"connect_timeout": max(2, int(deadline / max(1, len(hosts)))), **settings}
@@ -138,8 +138,8 @@ class Connection(psycopg.Connection[Row]):
         try:
             # A pooler makes up the process id that it tells its clients.
             connection.pooled = connection.rows("SELECT pg_backend_pid()")[0][0] != connection.info.backend_pid
-            if limit is not None and not connection.pooled:
-                connection.execute(f"SET statement_timeout = {int(limit * 1000)}")
+            if not connection.pooled:
+                connection.command(setup)
         except BaseException:
             connection.close()
             raise

@@ -12,6 +12,7 @@ import psycopg
 from mulligan._contracts.queries import Finding
 from mulligan._core.errors import ConfigurationError
 from mulligan._core.failures.redaction import mask_url
+from mulligan._stores.postgres import server_settings
 from mulligan._stores.postgres.connection import Connection, NoAnswer, parse_url
 from mulligan._stores.postgres.diagnosis import check, explain
 from mulligan._stores.postgres.listener import listening
@@ -48,15 +49,6 @@ _IDENTITY = """SELECT CAST(current_database() AS text),
                       CAST(date_part('epoch', pg_postmaster_start_time()) * 1000000 AS bigint)"""
 _TABLE_OID = "CAST(CAST(to_regclass('mulligan.jobs') AS oid) AS bigint)"
 
-# A queue's statistics are always out of date, and one sequential scan of a backlog costs more than they ever save.
-_BY_INDEX = "".join(f"; SET LOCAL enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin"))
-_BEGIN = {
-    "read": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    "seek": f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{_BY_INDEX}",
-    "write": f"BEGIN ISOLATION LEVEL READ COMMITTED{_BY_INDEX}; SET LOCAL synchronous_commit = off",
-    "durable": f"BEGIN ISOLATION LEVEL READ COMMITTED{_BY_INDEX}",
-}
-
 _SKIP_SYNC = "(SELECT set_config('synchronous_commit', 'off', true) IS NULL)"  # as a subquery, it runs once
 
 _MISSING = (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName)
@@ -80,16 +72,6 @@ class _Pin(NamedTuple):
 def _insert_checked_against_table(table_oid: int, insert: str) -> str:
     """An INSERT with RETURNING, made to divide by zero in any other table. That check needs no query."""
     return f"{insert}, 1 / CAST(tableoid = {table_oid} AS integer)"
-
-
-def _begin(mode: Mode, deadline: float) -> str:
-    """The statements that start a transaction of this mode."""
-    # The server gives up too, so a frozen or cut-off client cannot hold its locks.
-    limit = int(deadline * 1000)
-    return (
-        f"{_BEGIN[mode]}; SET LOCAL jit = off; SET LOCAL statement_timeout = {limit}; "
-        f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
-    )
 
 
 class PostgresDatabase(Database):
@@ -170,7 +152,7 @@ class PostgresDatabase(Database):
         return None if self._clock is None else self._clock()
 
     def _connect(self, deadline: float) -> Connection:
-        return Connection.open(self._settings, deadline, self._deadline)
+        return Connection.open(self._settings, deadline, server_settings.for_connection(self._deadline))
 
     def _connect_to_pinned_store(self, deadline: float) -> Connection:
         connection = self._connect(deadline)
@@ -212,13 +194,16 @@ class PostgresDatabase(Database):
     def _session(self, mode: Mode, deadline: float, *, may_prepare: bool) -> Iterator[Session]:
         with self._connection(deadline) as connection:
             self._require_pinned_store_if_due(connection)
-            connection.command(_begin(mode, deadline))
+            self._begin(connection, mode, deadline)
             session = self._session_on(connection, deadline, may_prepare=may_prepare)
             yield session
             if session.should_wake_workers and self._wakeup_throttle.allow():
                 connection.command(f'NOTIFY "{self._schema}"; COMMIT')
             else:
                 connection.command("COMMIT")
+
+    def _begin(self, connection: Connection, mode: Mode, deadline: float) -> None:
+        connection.command(server_settings.begin(mode, deadline, None if connection.pooled else self._deadline))
 
     def _session_on(self, connection: Connection, deadline: float, *, may_prepare: bool) -> PostgresSession:
         return PostgresSession(connection, self._schema, self._injected_time(), deadline, may_prepare, self.floors)
@@ -238,7 +223,7 @@ class PostgresDatabase(Database):
             sql = _insert_checked_against_table(self._pin.table_oid, sql)
         # With no time limit, an insert that waits for a lock would commit long after its caller gave up.
         if connection.pooled:
-            connection.command(_begin("durable", self._deadline))
+            self._begin(connection, "durable", self._deadline)
         job_id = connection.fetch_int(sql, values if self._clock is None else (*values, self._clock()))
         if connection.pooled:
             connection.command("COMMIT")
