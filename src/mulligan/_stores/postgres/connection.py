@@ -114,6 +114,7 @@ class Connection(psycopg.Connection[Row]):
     give_up_at = math.inf  # a monotonic time
     pooled = False  # whether a pooler such as PgBouncer is in between, so that no session state lasts
     _prepared_names: dict[tuple[str, tuple[int, ...]], bytes]  # by the statement's SQL and its parameters' types
+    _poller: "select.poll"
     _row_loader: psycopg.abc.Transformer
 
     @classmethod
@@ -132,6 +133,7 @@ class Connection(psycopg.Connection[Row]):
         if len(hosts) > 1:
             _last_connected[hosts] = connection._position_in(hosts)
         connection.give_up_at = give_up_at
+        connection._poller = select.poll()
         connection._prepared_names = {}
         connection._row_loader = Transformer()
         connection.adapters.register_dumper(BinaryArray, _BinaryArrayDumper)
@@ -227,9 +229,8 @@ class Connection(psycopg.Connection[Row]):
         self.pgconn.consume_input()
 
     def _poll(self, events: int, seconds: float) -> bool:
-        poller = select.poll()
-        poller.register(self.pgconn.socket, events)
-        return bool(poller.poll(max(0.0, seconds) * 1000))
+        self._poller.register(self.pgconn.socket, events)
+        return bool(self._poller.poll(max(0.0, seconds) * 1000))
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         return super().wait(self._with_deadline(gen), *args, **kwargs)

@@ -49,8 +49,6 @@ _IDENTITY = """SELECT CAST(current_database() AS text),
                       CAST(date_part('epoch', pg_postmaster_start_time()) * 1000000 AS bigint)"""
 _TABLE_OID = "CAST(CAST(to_regclass('mulligan.jobs') AS oid) AS bigint)"
 
-_SKIP_SYNC = "(SELECT set_config('synchronous_commit', 'off', true) IS NULL)"  # as a subquery, it runs once
-
 _MISSING = (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName)
 
 
@@ -72,6 +70,13 @@ class _Pin(NamedTuple):
 def _insert_checked_against_table(table_oid: int, insert: str) -> str:
     """An INSERT with RETURNING, made to divide by zero in any other table. That check needs no query."""
     return f"{insert}, 1 / CAST(tableoid = {table_oid} AS integer)"
+
+
+@lru_cache(maxsize=16)
+def _skipping_sync(sql: str) -> str:
+    """A statement that ends in RETURNING, with one more column, which lets it commit without waiting for the disk."""
+    # As a subquery, it runs once.
+    return f"{reading_clock_once(sql)}, (SELECT set_config('synchronous_commit', 'off', true) IS NULL)"
 
 
 class PostgresDatabase(Database):
@@ -246,7 +251,7 @@ class PostgresDatabase(Database):
             session = self._session_on(connection, self._deadline, may_prepare=True)
             if mode == "seek":
                 return session.run_prepared(sql, **params)
-            rows = session.run_prepared(f"{reading_clock_once(sql)}, {_SKIP_SYNC}", **params)
+            rows = session.run_prepared(_skipping_sync(sql), **params)
         return [row[:-1] for row in rows]
 
     @contextmanager

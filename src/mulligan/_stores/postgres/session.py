@@ -87,9 +87,15 @@ def _constants_if_prepared(by_column: Sequence[Sequence[Any]]) -> frozenset[int]
     return constant_columns(by_column) if len(by_column[0]) > _SMALL_BATCH else frozenset()
 
 
+@lru_cache(maxsize=512)
 def reading_clock_once(sql: str) -> str:
     """The SQL with the clock as a subquery, which is not evaluated again for each row."""
     return sql.replace(":now", "(SELECT :now)")
+
+
+@lru_cache(maxsize=256)
+def _with_array_type(sql: str, name: str, kind: str) -> str:
+    return sql.replace(f"ANY(:{name})", f"ANY(CAST(:{name} AS {kind}[]))")
 
 
 def _ids(rows: Sequence[Row]) -> list[int]:
@@ -191,7 +197,7 @@ class PostgresSession(Session):
         for name, values in params.items():
             if type(values) is list:
                 kind, write = ("text", arrays.texts) if isinstance(values[0], str) else ("bigint", arrays.numbers)
-                sql = sql.replace(f"ANY(:{name})", f"ANY(CAST(:{name} AS {kind}[]))")
+                sql = _with_array_type(sql, name, kind)
                 params[name] = write(values)
         return self._run(sql, rows, params, prepare=True)
 
