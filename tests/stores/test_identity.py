@@ -106,6 +106,23 @@ def test_a_callers_connection_to_the_replacement_is_refused(declare, url, opened
         task.using(connection=connection).enqueue()
 
 
+@pytest.mark.parametrize("recreated", [False, True])
+def test_a_callers_connection_that_has_enqueued_before_notices_that_the_store_is_gone(
+    declare, postgres_url, opened, recreated
+):
+    _, task = declare(postgres_url)
+    with psycopg.connect(postgres_url) as connection:
+        task.using(connection=connection).enqueue()
+        connection.commit()
+        delete(postgres_url)
+        if recreated:
+            opened(postgres_url).migrate()
+        with pytest.raises(StoreUnavailable, match=REPLACED):
+            task.using(connection=connection).enqueue()
+    if recreated:
+        assert counts(opened(postgres_url)) == {}
+
+
 def test_a_copy_moved_over_the_file_is_noticed(declare, sqlite_url, tmp_path):
     _, task = declare(sqlite_url)
     task.enqueue()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
+from weakref import WeakSet
 
 import psycopg
 
@@ -99,6 +100,7 @@ class PostgresDatabase(Database):
         self._identity: _Identity | None = None
         self._pin: _Pin | None = None
         self._next_pin_check = 0.0
+        self._verified_callers: WeakSet[object] = WeakSet()
 
     def pin(self) -> None:
         with self._connection(self._deadline) as connection:
@@ -142,6 +144,22 @@ class PostgresDatabase(Database):
         if self._pin is not None and table_oid != self._pin.table_oid:
             with self._connection(self._deadline) as connection:
                 self._require_pinned_store(connection)
+
+    def insert_job_for_caller(self, insert: Statement, driver: object) -> Statements[int]:
+        # A connection stays with its database. From its second job on, the insert itself checks the table.
+        if self._pin is not None and driver in self._verified_callers:
+            guarded = f"{insert.sql} WHERE {_TABLE_OID} = {self._pin.table_oid} RETURNING id"
+            try:
+                if rows := (yield Statement(guarded, insert.params)):
+                    return int(rows[0][0])
+            except _MISSING:
+                with self._connection(self._deadline) as connection:
+                    self._require_pinned_store(connection)
+                raise
+        job_id = yield from super().insert_job_for_caller(insert, driver)
+        if isinstance(driver, psycopg.BaseConnection):
+            self._verified_callers.add(driver)
+        return job_id
 
     def _require_same_database(self, theirs: _Identity) -> None:
         if theirs == self._identity:

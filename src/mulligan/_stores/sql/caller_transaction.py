@@ -59,9 +59,9 @@ def wrap_connection(connection: Any, database: Database) -> CallerConnection | N
         if _has_no_transaction(connection):
             return None
         if hasattr(connection, "__aenter__"):
-            return CallerConnection(partial(_on_async_psycopg, connection), is_async=True)
+            return CallerConnection(partial(_on_async_psycopg, connection), is_async=True, driver=connection)
         execute = _on_psycopg if "psycopg" in libraries else _on_psycopg2
-        return CallerConnection(partial(execute, connection), is_async=False)
+        return CallerConnection(partial(execute, connection), is_async=False, driver=connection)
     elif "asyncpg" in libraries and hasattr(connection, "is_in_transaction"):
         _require_dialect("postgresql", database)
         if not connection.is_in_transaction():
@@ -99,7 +99,7 @@ async def _wrap_django_connection_async(alias: str, database: Database) -> Calle
     from django.db import connections
 
     wrapped = await sync_to_async(lambda: wrap_connection(connections[alias], database))()
-    return None if wrapped is None else CallerConnection(sync_to_async(wrapped.execute), is_async=True)
+    return None if wrapped is None else wrapped._replace(execute=sync_to_async(wrapped.execute), is_async=True)
 
 
 def run_statements(statements: Statements[T], caller_connection: CallerConnection, database: Database) -> T:

@@ -193,6 +193,7 @@ class CallerConnection(NamedTuple):
 
     execute: Callable[[Statement], Any]  # gives the rows, or an awaitable of them
     is_async: bool
+    driver: object = None  # the driver's own connection, where that is what the application passed
 
 
 class WakeupThrottle:
@@ -288,6 +289,12 @@ class Database(ABC):
     @abstractmethod
     def verify_caller_connection(self) -> Statements[None]:
         """Make sure that the caller's connection leads to this database, and finds the schema there."""
+
+    def insert_job_for_caller(self, insert: Statement, driver: object) -> Statements[int]:
+        """Verify the caller's connection, and run on it an `INSERT ... SELECT` of one job. Returns the job's id."""
+        yield from self.verify_caller_connection()
+        ((job_id,),) = yield Statement(f"{insert.sql} RETURNING id", insert.params)
+        return int(job_id)
 
     def wrong_database(self, place: str) -> ConfigurationError:
         """The error for a caller's connection that leads to `place`."""

@@ -27,7 +27,8 @@ class SqlJobWriter:
         if caller_connection is not None:
             if caller_connection.is_async:
                 raise ConfigurationError("the connection is async; use `await task.using(connection=...).aenqueue()`")
-            return _as_text(run_statements(insert_statements(self._database, jobs), caller_connection, self._database))
+            statements = insert_statements(self._database, jobs, caller_connection.driver)
+            return _as_text(run_statements(statements, caller_connection, self._database))
         return _as_text(insert_and_commit(self._database, jobs))
 
     async def add_async(self, jobs: Sequence[NewJob], connection: object = None) -> list[str]:
@@ -36,7 +37,7 @@ class SqlJobWriter:
         caller_connection = None if connection is None else await wrap_connection_async(connection, self._database)
         if caller_connection is None:
             return await asyncio.to_thread(self.add, jobs)
-        statements = insert_statements(self._database, jobs)
+        statements = insert_statements(self._database, jobs, caller_connection.driver)
         if caller_connection.is_async:
             return _as_text(await run_statements_async(statements, caller_connection, self._database))
         # A sync connection may belong to this thread, so it is used here.

@@ -44,6 +44,12 @@ class _Insert:
         return f"INSERT INTO mulligan.jobs AS j ({', '.join(self.columns)}) VALUES ({values})"
 
     @cached_property
+    def select_sql(self) -> str:
+        """Like `named_sql`, in a form to which a WHERE can be added."""
+        values = self._with_parameters(", ".join(self.columns.values()))
+        return f"INSERT INTO mulligan.jobs ({', '.join(self.columns)}) SELECT {values}"
+
+    @cached_property
     def numbered_sql(self) -> str:
         """For one job, with `:1` for the first input."""
         positions = {name: position for position, name in enumerate(self.inputs, 1)}
@@ -273,8 +279,12 @@ def _apply_keys(session: Session, jobs: Sequence[NewJob], ids: Sequence[int]) ->
     return final
 
 
-def insert_statements(database: Database, jobs: Sequence[NewJob]) -> Statements[list[int]]:
-    """`insert` as single statements, for the caller's connection."""
+def insert_statements(database: Database, jobs: Sequence[NewJob], driver: object) -> Statements[list[int]]:
+    """`insert` as single statements, for the caller's connection. `driver` is as in `CallerConnection`."""
+    if len(jobs) == 1 and _is_always_added(jobs[0]):
+        form, row = _form_of(jobs[0])
+        statement = Statement(form.select_sql, dict(zip(form.inputs, row, strict=True)))
+        return [(yield from database.insert_job_for_caller(statement, driver))]
     yield from database.verify_caller_connection()
     ids = yield from _insert_one_by_one([job for job in jobs if job.max_wait is None])
     return (yield from _with_debounced(jobs, ids))
