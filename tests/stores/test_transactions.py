@@ -124,6 +124,26 @@ def test_jobs_exist_only_once_their_transaction_commits(place, kind, opened):
     run(scenario)
 
 
+@pytest.mark.parametrize(("database", "kind"), ALL)
+def test_single_jobs_on_one_connection_keep_their_options(place, kind, opened):
+    app, task = application(place)
+    store = opened(place)
+
+    async def scenario(stack):
+        stack.callback(app.close)
+        connection = await connect(stack, place, kind)
+        plain = task.using(connection=connection)
+        later = plain.using(delay="1h", expires="2h", priority=-1, reference="007", tenant="50% :now")
+        jobs = [await enqueuer.aenqueue() for enqueuer in (later, plain, later, plain)]
+        assert counts(store) == {}
+        await done(connection.commit())
+        records = [store.queries.job(one.id) for one in jobs]
+        stored = [(record.state, record.priority, record.reference, record.tenant) for record in records]
+        assert stored == [("scheduled", -1, "007", "50% :now"), ("queued", 0, None, None)] * 2
+
+    run(scenario)
+
+
 @pytest.mark.parametrize("kind", ["driver", "Session", "AsyncSession"])
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_first_use_inside_a_transaction_that_holds_the_write_lock(sqlite_url, opened, tmp_path, kind, journal):
@@ -270,8 +290,9 @@ def test_a_job_follows_the_transactions_of_asyncpg(postgres_url, opened):
         async with connection.transaction():
             added = await store.writer.add_async(jobs, connection)
             assert counts(store) == {}
+            added[2:] = await store.writer.add_async([job(expires_in=60)], connection)
         at_once = await store.writer.add_async([job()], connection)
-        assert ids(take(store)) == added[:2] + at_once
+        assert ids(take(store)) == added + at_once
 
     run(scenario)
 

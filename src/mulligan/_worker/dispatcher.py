@@ -9,24 +9,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from mulligan._contracts.queue import (
-    Claim,
-    ClaimRequest,
-    JobQueue,
-    ProgressUpdate,
-    Settlement,
-    released,
-    settlement_sizes,
-)
+from mulligan._contracts.queue import Claim, ClaimRequest, JobQueue, ProgressUpdate, Settlement, released
 from mulligan._contracts.workers import HINT_INTERVAL
-from mulligan._core.dispatch.batches import count_within
-from mulligan._core.dispatch.prefetch import MAX_PREFETCH
 from mulligan._core.errors import StoreError
 from mulligan._core.settings import TaskConfig
 from mulligan._worker import job_logger
 from mulligan._worker.batch_sizer import BatchSizer
 from mulligan._worker.fault_log import FaultLog
-from mulligan._worker.settler import Settler, deaths
+from mulligan._worker.save_buffer import SaveBuffer
+from mulligan._worker.settler import SavedBatch, Settler, deaths
 from mulligan._worker.watchdog import Watchdog
 
 _SHORTEST_POLL = HINT_INTERVAL * 1.25
@@ -36,14 +27,7 @@ _RECONCILE_WHEN_BUSY = 0.5
 _RECONCILE_WHEN_IDLE = 5.0
 _LONGEST_ERROR_PAUSE = 1.0
 _HANDED_OVER_INTERVAL = 1.0
-_MAX_BATCH = 2 * MAX_PREFETCH
-_MANY_OUTCOMES = 32
-_LATE_SAVE = 0.25  # a save is late once an outcome has waited for this many seconds
-_ROW_BYTES = 100  # counted for each item of a batch, so that a batch of small ones can shrink too
 _AT_ONCE = 0.0  # a monotonic time that has always passed
-
-_ClaimKey = tuple[int, int]
-"""A job's id and its claim's token."""
 
 
 class DispatcherEvents(NamedTuple):
@@ -90,15 +74,12 @@ class Dispatcher:
         self._saving_thread = ThreadPoolExecutor(1, "mulligan-saving") if may_overlap else None
         self._saving: Future[None] | None = None
         self._claim_sizer = BatchSizer()
-        self._outcome_sizer = BatchSizer()
-        self._progress_sizer = BatchSizer()
         self._faults = FaultLog(log_interval=30.0)
         self._changed = threading.Condition()
         self._events = DispatcherEvents([], set(), [])
         self._request: ClaimRequest | None = None
-        self._unsaved_outcomes: list[Settlement] = []
-        self._unsaved_progress: dict[_ClaimKey, ProgressUpdate] = {}
-        self._unsettled_claims: dict[int, Claim] = {}  # by `id()`, which is quicker to make than a `_ClaimKey`
+        self._unsaved = SaveBuffer(self._settler, self._after_saving)
+        self._unsettled_claims: dict[int, Claim] = {}  # by `id()`, since two may be of one job
         self._was_hinted = False
         self._more_is_queued = False
         self._last_claim_was_full = False
@@ -114,7 +95,7 @@ class Dispatcher:
     @property
     def settled(self) -> bool:
         """Whether the outcome of every claim has been saved."""
-        return not self._unsettled_claims and not self._unsaved_outcomes
+        return not self._unsettled_claims and not self._unsaved.has_outcomes
 
     def hint(self) -> None:
         """Claim without waiting for the next poll, as there may be new jobs."""
@@ -150,9 +131,7 @@ class Dispatcher:
         """Hand over outcomes and progress to be saved. Returns at once."""
         if settlements or progress:
             with self._changed:
-                self._unsaved_outcomes += settlements
-                for update in progress:
-                    _merge_progress(self._unsaved_progress, update)
+                self._unsaved.add(settlements, progress)
                 self._changed.notify()
 
     def settle_now(self, settlements: list[Settlement]) -> list[int]:
@@ -214,11 +193,7 @@ class Dispatcher:
 
     def _may_claim_before_saving(self) -> bool:
         """Whether there is a backlog, and the saves keep up. A crash repeats every job whose outcome is unsaved."""
-        with self._changed:
-            if not (self._last_claim_was_full and _MANY_OUTCOMES <= len(self._unsaved_outcomes) <= _MAX_BATCH):
-                return False
-            _, oldest = self._unsaved_outcomes[0]
-        return time.monotonic() - oldest.finished < _LATE_SAVE
+        return self._last_claim_was_full and self._unsaved.has_one_fresh_batch()
 
     def _claim_while_saving(self) -> None:
         """Under a backlog the claim does not wait for the save, so that the children have work meanwhile."""
@@ -254,11 +229,11 @@ class Dispatcher:
     def _wait_for_work(self) -> bool:
         """Block until there is something to save, claim or reconcile. False once the dispatcher has finished."""
         with self.watchdog.waiting(), self._changed:
-            while self._is_saving or not (self._unsaved_outcomes or self._unsaved_progress):
+            while self._is_saving or self._unsaved.is_empty:
                 if self._finishing and not self._is_saving:
-                    self._unsaved_outcomes = [released(claim) for claim in self._events.claims]
+                    self._unsaved.add([released(claim) for claim in self._events.claims], [])
                     self._events.claims.clear()
-                    return bool(self._unsaved_outcomes)
+                    return self._unsaved.has_outcomes
                 wait = min(self._claim_at(), self._next_reconcile_at) - time.monotonic()
                 if wait <= 0 or self._reconcile_requested:
                     break
@@ -275,52 +250,18 @@ class Dispatcher:
         return max(self._next_claim_at, self._next_solo_claim_at) if request.isolated or request.suspects else math.inf
 
     def _save(self) -> bool:
-        """Save all progress, and one batch of outcomes. Returns False if outcomes were left for another batch.
-
-        What is not saved stays in its buffer, so after an error the next call tries it again.
-        """
-        with self._changed:
-            # Taken together, since an outcome ends the claim that its job's last checkpoint needs.
-            progress = list(self._unsaved_progress.values())
-            self._unsaved_progress = {}
-            waiting = len(self._unsaved_outcomes)
-        if progress:
-            self._save_progress(progress)
-        return not waiting or self._save_outcomes(self._unsaved_outcomes[: min(waiting, _MAX_BATCH)]) == waiting
-
-    def _save_outcomes(self, settlements: list[Settlement]) -> int:
-        """Save as many of the first ones as fit in a batch, and return their number."""
-        # The claim counts too, as the store copies a job's data when the job ends.
-        sizes = [_ROW_BYTES + size for size in settlement_sizes(settlements)]
-        count = count_within(sizes, self._outcome_sizer.max_bytes)
-        with self._outcome_sizer.measuring(sum(sizes[:count])):
-            for saved in self._settler.save_outcomes(settlements[:count]):
-                for claim, _ in saved.submitted:
-                    self._unsettled_claims.pop(id(claim), None)
-                self._after_settling(saved.applied)
-                with self._changed:
-                    del self._unsaved_outcomes[: len(saved.submitted)]
+        """Save a batch. Returns False if outcomes were left for another."""
+        if self._unsaved.is_empty:
+            return True
+        saved_all = self._unsaved.save()
         if not self._unsettled_claims:
             self._wake_supervisor()
-        return count
+        return saved_all
 
-    def _save_progress(self, updates: list[ProgressUpdate]) -> None:
-        try:
-            while updates:
-                sizes = [_ROW_BYTES + update.size for update in updates]
-                count = count_within(sizes, self._progress_sizer.max_bytes)
-                with self._progress_sizer.measuring(sum(sizes[:count])):
-                    self._settler.save_progress(updates[:count])
-                del updates[:count]
-        except StoreError:
-            with self._changed:
-                newer = self._unsaved_progress.values()
-                self._unsaved_progress = {}
-                for update in (*updates, *newer):
-                    _merge_progress(self._unsaved_progress, update)
-            raise
-
-    def _after_settling(self, applied: list[Settlement]) -> None:
+    def _after_saving(self, saved: SavedBatch) -> None:
+        for claim, _ in saved.submitted:
+            self._unsettled_claims.pop(id(claim), None)
+        applied = saved.applied
         not_completed = [settlement for settlement in applied if settlement[1].decision is not None]
         with self._changed:
             if not_completed:
@@ -342,11 +283,11 @@ class Dispatcher:
             if requested:
                 self._reconcile_requested = False
                 self._events = self._events._replace(reconciled=True)
-            ours = [*self._unsettled_claims.values(), *(claim for claim, _ in self._unsaved_outcomes)]
+            ours = [*self._unsettled_claims.values(), *self._unsaved.claims()]
             known = {(claim.id, claim.token) for claim in ours}
             for claim, cancel_requested in claims_in_store:
                 if (claim.id, claim.token) not in known:
-                    self._unsaved_outcomes.append(released(claim))
+                    self._unsaved.add([released(claim)], [])
                 elif cancel_requested:
                     self._events.cancelled.add(claim.id)
         interval = _RECONCILE_WHEN_BUSY if self._unsettled_claims else _RECONCILE_WHEN_IDLE
@@ -410,10 +351,3 @@ class Dispatcher:
                 self._events.dead.extend(dead)
             self._wake_supervisor()
         return bool(dead)
-
-
-def _merge_progress(latest: dict[_ClaimKey, ProgressUpdate], update: ProgressUpdate) -> None:
-    """Keep one update for each claim, with its latest progress and its latest checkpoint."""
-    merged = latest.setdefault((update.id, update.token), update)
-    merged.progress = update.progress or merged.progress
-    merged.checkpoint = update.checkpoint or merged.checkpoint

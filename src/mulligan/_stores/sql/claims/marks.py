@@ -73,6 +73,15 @@ def claims_of(rows: Sequence[Row], token: int, lanes: Mapping[int, Lane]) -> lis
     ]
 
 
+def _claims_of_simple_jobs(rows: Sequence[Row], token: int, lanes: Mapping[int, Lane]) -> list[Claim]:
+    """Like `claims_of`, for rows of `_SIMPLE_JOB_COLUMNS` that all have their payloads."""
+    return [
+        Claim(job, token, of.task, of.queue, payload, 1, lane, -rank, run_at)
+        for rank, run_at, job, lane, payload in sorted(map(tuple, rows))
+        for of in [lanes[lane]]
+    ]
+
+
 def claim_locked(session: Session, jobs: Sequence[Candidate], claimant: Claimant) -> list[Claim]:
     """Claim jobs that this transaction has locked, in the order given."""
     if not jobs:
@@ -128,11 +137,7 @@ def _read_then_mark(session: Session, query: _Query, most: int, claimant: Claima
         select = f"SELECT {OWN_COLUMNS} {jobs} AND (SELECT sum({SIZE}) {jobs}) <= :max_bytes"
         claims = claims_of(session.run(select, **chosen, max_bytes=max_bytes), token, claimant.lanes)
     else:
-        claims = [
-            Claim(job, token, of.task, of.queue, payload, 1, lane, -rank, run_at)
-            for rank, run_at, job, lane, payload in sorted(map(tuple, rows))
-            for of in [claimant.lanes[lane]]
-        ]
+        claims = _claims_of_simple_jobs(rows, token, claimant.lanes)
     if claims:
         session.run(f"{_MARK_UNORDERED} WHERE {is_chosen}", **chosen, token=token, worker=claimant.worker)
     return claims
