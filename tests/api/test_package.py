@@ -65,3 +65,8 @@ def test_importing_and_declaring_open_nothing_and_load_nothing_heavy(tmp_path):
     )
     assert python(tmp_path, "-c", script).stdout == "set()\n"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_supervisor_loads_no_event_loop_unless_a_broker_needs_one(tmp_path):
+    script = "import sys, mulligan._cli.worker, mulligan._worker.supervisor; print('asyncio' in sys.modules)"
+    assert python(tmp_path, "-c", script).stdout == "False\n"

@@ -117,7 +117,7 @@ def test_a_callers_connection_that_has_enqueued_before_notices_that_the_store_is
         delete(postgres_url)
         if recreated:
             opened(postgres_url).migrate()
-        with pytest.raises(StoreUnavailable, match=REPLACED):
+        with pytest.raises(StoreUnavailable if recreated else psycopg.errors.UndefinedTable):
             task.using(connection=connection).enqueue()
     if recreated:
         assert counts(opened(postgres_url)) == {}

@@ -15,6 +15,9 @@ DEFAULT_TIMEOUT = 25 * 60.0
 ACK_DEADLINE = 30 * 60.0
 """After this long, a broker with default settings takes a delivery back."""
 
+SHORT_DELAY = 1.0
+"""For a message that is sent back to its queue, and must not return at once."""
+
 
 class RetryState(NamedTuple):
     """The state of a job, which travels with its message."""

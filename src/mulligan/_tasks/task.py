@@ -101,6 +101,7 @@ class Enqueuer(Generic[P, R]):
         registry, definition = self._registry, self._definition
         if registry.tasks[definition.name] is not definition:
             registry.require_current(definition)
+            self._template = None  # its `meta` may have changed with the new declaration
         if definition.consumer:
             registry.require_stored_jobs(definition)
         payload = definition.signature.pack(args, kwargs, registry.settings.max_payload)

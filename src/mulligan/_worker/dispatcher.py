@@ -193,7 +193,7 @@ class Dispatcher:
 
     def _may_claim_before_saving(self) -> bool:
         """Whether there is a backlog, and the saves keep up. A crash repeats every job whose outcome is unsaved."""
-        return self._last_claim_was_full and self._unsaved.has_one_fresh_batch()
+        return self._last_claim_was_full and self._unsaved.keeps_up_with_backlog()
 
     def _claim_while_saving(self) -> None:
         """Under a backlog the claim does not wait for the save, so that the children have work meanwhile."""

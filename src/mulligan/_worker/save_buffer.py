@@ -48,7 +48,7 @@ class SaveBuffer:
         with self._lock:
             return [claim for claim, _ in self._outcomes]
 
-    def has_one_fresh_batch(self) -> bool:
+    def keeps_up_with_backlog(self) -> bool:
         """Whether there are many outcomes, but no more than one save takes, and none has waited long."""
         with self._lock:
             if not _MANY_OUTCOMES <= len(self._outcomes) <= _MAX_BATCH:

@@ -95,7 +95,9 @@ class Signature:
     def pack(self, args: Sequence[Any], kwargs: Mapping[str, Any], limit: int) -> bytes:
         """Encode a call. Refuses, by name, an argument that would not come back equal."""
         # Every enqueue comes through here, and a call of a helper would add a tenth to its time.
-        slots = (not kwargs and self._shapes.get(len(args))) or self._slots(len(args), kwargs)
+        slots = None if kwargs else self._shapes.get(len(args))
+        if slots is None:
+            slots = self._slots(len(args), kwargs)
         given = (*args, *kwargs.values()) if kwargs else args
         for place, value in enumerate(given):
             name, annotation = slots[place]

@@ -25,7 +25,7 @@ class Peeks(NamedTuple):
     """By source: how many of its jobs are read, and the most that a claim can use."""
 
     depths: dict[int, int]
-    mosts: Mapping[int, int]
+    limits: Mapping[int, int]
 
 
 class Merged(NamedTuple):
@@ -35,11 +35,11 @@ class Merged(NamedTuple):
     is_cut: bool
 
 
-def even_peeks(mosts: Mapping[int, int], wanted: int) -> Peeks:
+def even_peeks(limits: Mapping[int, int], wanted: int) -> Peeks:
     """Peeks that are deep enough if each source has as many of the next `wanted` jobs."""
     # One job more than a source gives shows that it has no other among them.
-    depth = math.ceil(max(wanted * _MARGIN, _CHEAP_JOBS) / len(mosts)) + 1
-    return Peeks({source: min(most, depth) for source, most in mosts.items()}, mosts)
+    depth = math.ceil(max(wanted * _MARGIN, _CHEAP_JOBS) / len(limits)) + 1
+    return Peeks({source: min(limit, depth) for source, limit in limits.items()}, limits)
 
 
 def deeper_peeks(jobs: Sequence[PeekedJob], peeks: Peeks, wanted: int) -> dict[int, int]:
@@ -52,7 +52,7 @@ def deeper_peeks(jobs: Sequence[PeekedJob], peeks: Peeks, wanted: int) -> dict[i
         source, place = source_of(last), bisect_right(jobs, last)
         if place < wanted:
             share = peeks.depths[source] / place
-            depths[source] = min(peeks.mosts[source], math.ceil(share * wanted * _MARGIN) + 1)
+            depths[source] = min(peeks.limits[source], math.ceil(share * wanted * _MARGIN) + 1)
     return depths
 
 
@@ -71,5 +71,6 @@ def _early_stops(jobs: Sequence[PeekedJob], peeks: Peeks) -> Iterable[PeekedJob]
     """The last job of each peek whose source may have more that the claim could use."""
     sources = list(map(source_of, jobs))
     last_jobs = dict(zip(sources, jobs, strict=True))
-    depths, mosts = peeks
-    return [last_jobs[source] for source, read in Counter(sources).items() if read == depths[source] < mosts[source]]
+    depths, limits = peeks
+    filled = [source for source, read in Counter(sources).items() if read == depths[source]]
+    return [last_jobs[source] for source in filled if depths[source] < limits[source]]

@@ -10,12 +10,11 @@ from typing import Any
 
 import msgspec
 
-from mulligan._stores.postgres.connection import BinaryArray
+from mulligan._stores.postgres.connection import TYPE_OIDS, BinaryArray
+from mulligan._stores.sql.database import types_by_name
 
-_BYTEA_OID = 17
 _NULL_ELEMENT = (-1).to_bytes(4, signed=True)
-# For each type of number: its oid, and its format for `struct`.
-NUMBER_TYPES = {"bigint": (20, "q"), "integer": (23, "i"), "float8": (701, "d")}
+_STRUCT_CODES = {"bigint": "q", "integer": "i", "float8": "d"}
 
 _encode = msgspec.json.Encoder().encode
 
@@ -26,10 +25,10 @@ def numbers(values: Sequence[float | None]) -> str:
 
 def binary_numbers(kind: str, values: Sequence[float]) -> BinaryArray:
     """An array with no nulls, which the server reads twice as fast as one from `numbers`."""
-    oid, code = NUMBER_TYPES[kind]
+    code = _STRUCT_CODES[kind]
     sizes_and_values: list[float] = [struct.calcsize(code)] * (2 * len(values))
     sizes_and_values[1::2] = values
-    return _binary(oid, len(values), struct.pack(">" + f"i{code}" * len(values), *sizes_and_values))
+    return _binary(kind, len(values), struct.pack(">" + f"i{code}" * len(values), *sizes_and_values))
 
 
 def floats(values: Sequence[Any]) -> str | BinaryArray:
@@ -39,12 +38,12 @@ def floats(values: Sequence[Any]) -> str | BinaryArray:
 def byte_strings(values: Sequence[bytes | None]) -> BinaryArray:
     """A `bytea[]`. As text it would be twice as long, and the server would parse it twice."""
     elements = [_NULL_ELEMENT if data is None else len(data).to_bytes(4) + data for data in values]
-    return _binary(_BYTEA_OID, len(values), b"".join(elements))
+    return _binary("bytea", len(values), b"".join(elements))
 
 
-def _binary(oid: int, count: int, elements: bytes) -> BinaryArray:
+def _binary(kind: str, count: int, elements: bytes) -> BinaryArray:
     # One dimension, which may have nulls, and whose first index is 1.
-    return BinaryArray(struct.pack(">5i", 1, True, oid, count, 1) + elements)
+    return BinaryArray(struct.pack(">5i", 1, True, TYPE_OIDS[kind], count, 1) + elements)
 
 
 def texts(values: Sequence[str | None]) -> str:
@@ -60,4 +59,4 @@ def _quoted(text: str) -> str:
 def writers(columns: str) -> list[Callable[[Any], object]]:
     """For each column, the function that makes an array of its values."""
     by_type: dict[str, Callable[[Any], object]] = {"text": texts, "bytea": byte_strings, "float8": floats}
-    return [by_type.get(column.split()[1], numbers) for column in columns.split(",")]
+    return [by_type.get(kind, numbers) for kind in types_by_name(columns).values()]

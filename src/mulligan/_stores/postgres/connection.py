@@ -55,8 +55,10 @@ class _BinaryArrayDumper(Dumper):
         return obj
 
 
+TYPE_OIDS = {"boolean": 16, "bytea": 17, "bigint": 20, "integer": 23, "float8": 701}
 # The server infers the type of any other value.
-_TYPE_OIDS = {bool: 16, bytes: 17, int: 20, float: 701}
+_PARAMETER_TYPES = {bool: "boolean", bytes: "bytea", int: "bigint", float: "float8"}
+_PARAMETER_OIDS = {python_type: TYPE_OIDS[kind] for python_type, kind in _PARAMETER_TYPES.items()}
 
 
 def parse_url(url: str) -> dict[str, Any]:
@@ -163,7 +165,7 @@ class Connection(psycopg.Connection[Row]):
     def prepared_rows(self, sql: str, values: Row) -> list[Row]:
         """The rows of a statement with `$1` parameters. Those of a claim take longer to plan than to run."""
         started = time.monotonic()
-        result = self._run_prepared(sql, values, tuple([_TYPE_OIDS.get(type(value), 0) for value in values]))
+        result = self._run_prepared(sql, values, tuple([_PARAMETER_OIDS.get(type(value), 0) for value in values]))
         count = result.ntuples
         # A plan that was made for an empty table may not suit a backlog.
         if time.monotonic() - started > _REPLAN_AFTER + count * _TIME_FOR_A_ROW and not self.pooled:
@@ -252,7 +254,9 @@ class Connection(psycopg.Connection[Row]):
         """Wait until the server sends something, and return whether any notifications have come."""
         if self._poll(select.POLLIN, seconds):
             self.pgconn.consume_input()
-        return bool(list(iter(self.pgconn.notifies, None)))
+        # All are taken, or libpq would keep the others.
+        notifications = list(iter(self.pgconn.notifies, None))
+        return bool(notifications)
 
     def was_dropped(self) -> bool:
         """Whether the server has hung up. Only then does an idle connection have something to read."""

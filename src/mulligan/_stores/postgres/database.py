@@ -4,9 +4,8 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
-from typing import Any, Literal, NamedTuple
-from weakref import WeakSet
+from functools import lru_cache, partial
+from typing import Any, Literal
 
 import psycopg
 
@@ -16,6 +15,7 @@ from mulligan._core.failures.redaction import mask_url
 from mulligan._stores.postgres import server_settings
 from mulligan._stores.postgres.connection import Connection, NoAnswer, parse_url
 from mulligan._stores.postgres.diagnosis import check, explain
+from mulligan._stores.postgres.identity import WRONG_TABLE_ERRORS, Identity
 from mulligan._stores.postgres.listener import listening
 from mulligan._stores.postgres.session import (
     PostgresSession,
@@ -26,7 +26,6 @@ from mulligan._stores.postgres.session import (
 )
 from mulligan._stores.sql.database import (
     DEADLINE,
-    STORE_ID,
     Batch,
     Clock,
     Database,
@@ -44,33 +43,7 @@ _POOL_SIZE = 4
 _MIGRATION_LOCK = int.from_bytes(b"mulligan")  # the key of an advisory lock
 _BULK_DEADLINE = 120.0
 _MIGRATION_DEADLINE = 3600.0
-_PIN_CHECK_INTERVAL = 1.0
-# A host name cannot tell servers apart, with poolers and proxies in between. Their starting times can.
-_IDENTITY = """SELECT CAST(current_database() AS text),
-                      CAST(date_part('epoch', pg_postmaster_start_time()) * 1000000 AS bigint)"""
-_TABLE_OID = "CAST(CAST(to_regclass('mulligan.jobs') AS oid) AS bigint)"
-
-_MISSING = (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName)
-
-
-class _Identity(NamedTuple):
-    """What tells one database from every other."""
-
-    database: str
-    server_started_at: int
-
-
-class _Pin(NamedTuple):
-    """The id of a store, and that of its jobs table, which a dump and restore changes."""
-
-    store_id: str
-    table_oid: int
-
-
-@lru_cache(maxsize=64)
-def _insert_checked_against_table(table_oid: int, insert: str) -> str:
-    """An INSERT with RETURNING, made to divide by zero in any other table. That check needs no query."""
-    return f"{insert}, 1 / CAST(tableoid = {table_oid} AS integer)"
+_SLOW_BATCH = 200  # so many jobs may take longer to insert than a woken worker goes on polling
 
 
 @lru_cache(maxsize=16)
@@ -97,79 +70,29 @@ class PostgresDatabase(Database):
         self._pool = Pool(self._connect_to_pinned_store, _POOL_SIZE)
         self.floors = Floors()
         self._wakeup_throttle = WakeupThrottle()
-        self._identity: _Identity | None = None
-        self._pin: _Pin | None = None
-        self._next_pin_check = 0.0
-        self._verified_callers: WeakSet[object] = WeakSet()
+        self._identity = Identity(self, schema, partial(self._connection, deadline))
 
     def pin(self) -> None:
-        with self._connection(self._deadline) as connection:
-            self._pin = self._read_pin(connection)
-
-    def _read_pin(self, connection: Connection) -> _Pin | None:
-        sql = f"SELECT ({STORE_ID}), {_TABLE_OID}"
-        try:
-            return _Pin(*connection.rows(in_schema(sql, self._schema))[0])
-        except (*_MISSING, psycopg.errors.UndefinedColumn):
-            return None
-
-    def _require_pinned_store(self, connection: Connection) -> None:
-        if self._pin is None:
-            return
-        found = self._read_pin(connection)
-        self.was_replaced = found is None or found.store_id != self._pin.store_id
-        if self.was_replaced:
-            raise self.replaced_error()
-        self._pin = found
-        self._next_pin_check = time.monotonic() + _PIN_CHECK_INTERVAL
-
-    def _require_pinned_store_if_due(self, connection: Connection) -> None:
-        if self.was_replaced or time.monotonic() >= self._next_pin_check:
-            self._require_pinned_store(connection)
+        self._identity.pin()
 
     def open(self, prepare: Callable[[], None]) -> None:
         prepare()
         # Now, so that `verify_caller_connection` need not block an event loop to ask.
-        self._identify()
-
-    def _identify(self) -> _Identity:
-        with self._connection(self._deadline) as connection:
-            self._identity = _Identity(*connection.rows(_IDENTITY)[0])
-        return self._identity
+        self._identity.locate()
 
     def verify_caller_connection(self) -> Statements[None]:
-        rows = yield Statement(f"{_IDENTITY}, {_TABLE_OID}", {})
-        database, server_started_at, table_oid = rows[0]
-        self._require_same_database(_Identity(database, server_started_at))
-        if self._pin is not None and table_oid != self._pin.table_oid:
-            with self._connection(self._deadline) as connection:
-                self._require_pinned_store(connection)
+        return self._identity.verify_caller_connection()
 
     def insert_job_for_caller(self, insert: Statement, driver: object) -> Statements[int]:
-        # A connection stays with its database. From its second job on, the insert itself checks the table.
-        if self._pin is not None and driver in self._verified_callers:
-            guarded = f"{insert.sql} WHERE {_TABLE_OID} = {self._pin.table_oid} RETURNING id"
-            try:
-                if rows := (yield Statement(guarded, insert.params)):
-                    return int(rows[0][0])
-            except _MISSING:
-                with self._connection(self._deadline) as connection:
-                    self._require_pinned_store(connection)
-                raise
+        # From a connection's second job on, the insert verifies it too, which saves a round trip.
+        if condition := self._identity.condition_for(driver):
+            rows = yield Statement(f"{insert.sql} WHERE {condition} RETURNING id", insert.params)
+            if rows:
+                return int(rows[0][0])
         job_id = yield from super().insert_job_for_caller(insert, driver)
-        if isinstance(driver, psycopg.BaseConnection):
-            self._verified_callers.add(driver)
+        if driver is not None:
+            self._identity.note_verified(driver)
         return job_id
-
-    def _require_same_database(self, theirs: _Identity) -> None:
-        if theirs == self._identity:
-            return
-        # The server may have restarted since it was last asked.
-        ours = self._identify()
-        if theirs.server_started_at != ours.server_started_at:
-            raise self.wrong_database(f"the database {theirs.database} of another server")
-        if theirs.database != ours.database:
-            raise self.wrong_database(f"the database {theirs.database}")
 
     def _injected_time(self) -> float | None:
         return None if self._clock is None else self._clock()
@@ -180,7 +103,7 @@ class PostgresDatabase(Database):
     def _connect_to_pinned_store(self, deadline: float) -> Connection:
         connection = self._connect(deadline)
         try:
-            self._require_pinned_store(connection)
+            self._identity.require_pinned_store(connection)
         except BaseException:
             connection.close()
             raise
@@ -201,7 +124,7 @@ class PostgresDatabase(Database):
                 yield connection
                 succeeded = True
             finally:
-                # Closing is also the rollback, and the only one that cannot hang.
+                # Closing also rolls back an open transaction, and is the only way that cannot hang.
                 self._pool.release(connection, reusable=succeeded)
         except psycopg.Error as error:
             if isinstance(error, NoAnswer):
@@ -216,7 +139,7 @@ class PostgresDatabase(Database):
     @contextmanager
     def _session(self, mode: Mode, deadline: float, *, may_prepare: bool) -> Iterator[Session]:
         with self._connection(deadline) as connection:
-            self._require_pinned_store_if_due(connection)
+            self._identity.require_pinned_store_if_due(connection)
             self._begin(connection, mode, deadline)
             session = self._session_on(connection, deadline, may_prepare=may_prepare)
             yield session
@@ -231,19 +154,18 @@ class PostgresDatabase(Database):
     def _session_on(self, connection: Connection, deadline: float, *, may_prepare: bool) -> PostgresSession:
         return PostgresSession(connection, self._schema, self._injected_time(), deadline, may_prepare, self.floors)
 
-    def insert_job(self, sql: str, values: Row) -> int:
+    def commit_job(self, sql: str, values: Row) -> int:
         sql = translate_insert(sql, self._schema, len(values), self._clock is not None, self._wakeup_throttle.allow())
         with self._connection(self._deadline) as connection:
             try:
-                return self._insert_job(connection, sql, values)
-            except (*_MISSING, psycopg.errors.DivisionByZero):
+                return self._commit_job(connection, sql, values)
+            except WRONG_TABLE_ERRORS:
                 connection.recover()
-                self._require_pinned_store(connection)
-                return self._insert_job(connection, sql, values)
+                self._identity.require_pinned_store(connection)
+                return self._commit_job(connection, sql, values)
 
-    def _insert_job(self, connection: Connection, sql: str, values: Row) -> int:
-        if self._pin is not None:
-            sql = _insert_checked_against_table(self._pin.table_oid, sql)
+    def _commit_job(self, connection: Connection, sql: str, values: Row) -> int:
+        sql = self._identity.failing_elsewhere(sql)
         # With no time limit, an insert that waits for a lock would commit long after its caller gave up.
         if connection.pooled:
             self._begin(connection, "durable", self._deadline)
@@ -252,20 +174,21 @@ class PostgresDatabase(Database):
             connection.command("COMMIT")
         return job_id
 
-    def insert_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
+    def commit_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
         with self._connection(self._deadline) as connection:
             # Behind a pooler, only a transaction can carry a time limit.
             if not connection.pooled:
-                self._require_pinned_store_if_due(connection)
+                self._identity.require_pinned_store_if_due(connection)
                 session = self._session_on(connection, self._deadline, may_prepare=True)
-                return session.insert_and_notify(columns, rows, notify=self._wakeup_throttle.allow(), **params)
-        return super().insert_jobs(columns, rows, **params)
+                notify = self._wakeup_throttle.allow() or len(rows.by_column()[0]) >= _SLOW_BATCH
+                return session.insert_and_notify(columns, rows, notify=notify, **params)
+        return super().commit_jobs(columns, rows, **params)
 
-    def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row]:
+    def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row] | None:
         with self._connection(self._deadline) as connection:
             # Behind a pooler, only a transaction can carry a time limit.
             if connection.pooled or self.was_replaced:
-                return []
+                return None
             session = self._session_on(connection, self._deadline, may_prepare=True)
             if mode == "seek":
                 return session.run_prepared(sql, **params)

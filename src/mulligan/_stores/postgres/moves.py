@@ -11,13 +11,15 @@ from itertools import accumulate
 from typing import Any
 
 from mulligan._stores.postgres import arrays
+from mulligan._stores.sql.database import types_by_name
 
 _NULL_LENGTH = -1
-_MAX_SPAN = 3  # ids are close if their range is no more than so many times their number
+_VARIABLE_LENGTH = ("text", "bytea")
+_MAX_SPAN = 3  # ids are dense if their range is no more than so many times their number
 _IDS = "CAST(:c0 AS bigint[])"
 
 
-def are_close(ids: Sequence[int]) -> bool:
+def are_dense(ids: Sequence[int]) -> bool:
     """Whether reading the whole range of the ids is quicker than a seek for each. It is for a backlog's."""
     return max(ids) - min(ids) < _MAX_SPAN * len(ids)
 
@@ -47,14 +49,14 @@ def statement(
 
 def _lookups(batch: str, constant: Collection[int], *, by_range: bool) -> dict[str, str]:
     """By name, SQL for the batch's values for the row `j`. That of the first column is for `j.id = ...`."""
-    (id_name, _), *others = _names_and_types(batch)
+    (id_name, _), *others = types_by_name(batch).items()
     # Without a range, the place in the arrays takes a binary search.
     place = "j.id - :first + 1" if by_range else f"width_bucket(j.id, {_IDS})"
     found = {id_name: f"({_IDS})[{place}]" if by_range else f"ANY({_IDS})"}
     for position, (name, kind) in enumerate(others, 1):
         if position in constant:
             found[name] = f"CAST(:c{position} AS {kind})"
-        elif kind in arrays.NUMBER_TYPES:
+        elif kind not in _VARIABLE_LENGTH:
             found[name] = f"(CAST(:c{position} AS {kind}[]))[{place}]"
         else:
             # To find an element of a text or bytea array, PostgreSQL would step through all those before it.
@@ -71,17 +73,18 @@ def parameters(
     ids = by_column[0]
     first, last = min(ids), max(ids)
     if by_range:
-        row_numbers = [len(ids)] * (last - first + 1)
+        missing_row = len(ids)  # the one that is added to each column below
+        row_numbers = [missing_row] * (last - first + 1)
         for number, job in enumerate(ids):
             row_numbers[job - first] = number
     else:
         row_numbers = sorted(range(len(ids)), key=ids.__getitem__)
 
     params: dict[str, Any] = {"first": first, "last": last}
-    for position, ((_, kind), values) in enumerate(zip(_names_and_types(batch), by_column, strict=True)):
+    for position, (kind, values) in enumerate(zip(types_by_name(batch).values(), by_column, strict=True)):
         if position and position in constant:
             params[f"c{position}"] = values[0]
-        elif kind in arrays.NUMBER_TYPES:
+        elif kind not in _VARIABLE_LENGTH:
             params[f"c{position}"] = arrays.binary_numbers(kind, _picked([*values, 0], row_numbers))
         else:
             params |= _joined_pieces(position, _picked([*values, None], row_numbers))
@@ -102,7 +105,3 @@ def _joined_pieces(position: int, values: Sequence[str | bytes | None]) -> dict[
         f"starts{position}": arrays.binary_numbers("integer", starts),
         f"lengths{position}": arrays.binary_numbers("integer", lengths),
     }
-
-
-def _names_and_types(batch: str) -> list[list[str]]:
-    return [column.split() for column in batch.split(",")]

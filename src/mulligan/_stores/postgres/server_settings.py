@@ -8,12 +8,12 @@ from functools import lru_cache
 
 from mulligan._stores.sql.database import Mode
 
-_PLANS_WITHOUT_SEEKS = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
+_SCANS_AND_JOINS = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin")
 
 
 def _settings(mode: Mode, deadline: float) -> dict[str, str]:
     # A queue's statistics are always out of date, and one sequential scan of a backlog costs more than they ever save.
-    settings = dict.fromkeys(_PLANS_WITHOUT_SEEKS, "DEFAULT" if mode == "read" else "off")
+    settings = dict.fromkeys(_SCANS_AND_JOINS, "DEFAULT" if mode == "read" else "off")
     settings["jit"] = "off"
     # The server gives up too, so a frozen or cut-off client cannot hold its locks.
     settings["statement_timeout"] = settings["idle_in_transaction_session_timeout"] = str(int(deadline * 1000))

@@ -12,7 +12,7 @@ import msgspec
 from mulligan._stores.postgres import arrays, moves
 from mulligan._stores.postgres.connection import Connection
 from mulligan._stores.sql.caller_transaction import numbered, pyformat
-from mulligan._stores.sql.database import Batch, LockKind, Row, Rows, Session, constant_columns
+from mulligan._stores.sql.database import Batch, LockKind, Row, Rows, Session, constant_columns, types_by_name
 from mulligan._stores.sql.floors import Floors
 
 SERVER_CLOCK = "date_part('epoch', statement_timestamp())"
@@ -58,7 +58,7 @@ def translate(
     """
     if columns:
         values, casts, array_names = [], [], []
-        for position, (name, kind) in enumerate(column.split() for column in columns.split(",")):
+        for position, (name, kind) in enumerate(types_by_name(columns).items()):
             if position in constant:
                 values.append(f"CAST(:c{position} AS {kind}) AS {name}")
             else:
@@ -181,7 +181,7 @@ class PostgresSession(Session):
             return []
         self._renew_deadline(by_column)
         constant = _constants_if_prepared(by_column)
-        by_range = moves.are_close(by_column[0])
+        by_range = moves.are_dense(by_column[0])
         params |= moves.parameters(rows.columns, by_column, constant, by_range=by_range)
         move = moves.statement(source, target, tuple(columns.items()), where, rows.columns, constant, by_range=by_range)
         sql = f"{reading_clock_once(move)} SELECT {_ID_LIST.format('moved')}"

@@ -60,8 +60,9 @@ def wrap_connection(connection: Any, database: Database) -> CallerConnection | N
             return None
         if hasattr(connection, "__aenter__"):
             return CallerConnection(partial(_on_async_psycopg, connection), is_async=True, driver=connection)
-        execute = _on_psycopg if "psycopg" in libraries else _on_psycopg2
-        return CallerConnection(partial(execute, connection), is_async=False, driver=connection)
+        if "psycopg" in libraries:
+            return CallerConnection(partial(_on_psycopg, connection), is_async=False, driver=connection)
+        return CallerConnection(partial(_on_psycopg2, connection), is_async=False)
     elif "asyncpg" in libraries and hasattr(connection, "is_in_transaction"):
         _require_dialect("postgresql", database)
         if not connection.is_in_transaction():

@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from mulligan._contracts.queries import Finding
@@ -65,9 +66,16 @@ class Columns(NamedTuple):
 Batch = Rows | Columns
 
 
+@lru_cache(maxsize=256)
+def types_by_name(columns: str) -> Mapping[str, str]:
+    """The `columns` of a batch, in their order."""
+    return {name: kind for name, kind in map(str.split, columns.split(","))}  # noqa: C416
+
+
 def among(ids: Collection[int]) -> tuple[str, dict[str, Any]]:
     """SQL that holds for these distinct ids, and its parameters. Consecutive ones, as of a backlog, need one seek."""
-    if ids and (last := max(ids)) - (first := min(ids)) + 1 == len(ids):
+    first, last = min(ids, default=0), max(ids, default=0)
+    if last - first + 1 == len(ids):
         return "id BETWEEN :first AND :last", {"first": first, "last": last}
     return "id = ANY(:ids)", {"ids": list(ids)}
 
@@ -124,7 +132,8 @@ class Session(ABC):
     ) -> Sequence[int]:
         """Move the rows `j` of `source` that `where` joins to `r`, and return their ids.
 
-        The first column of `r` has the ids. Only `where` names it, as in `j.id = r.job`. No number is None.
+        The first column of `r` has the ids, which are distinct. Only `where` names it, as in `j.id = r.job`.
+        No number is None.
         """
 
     @abstractmethod
@@ -166,7 +175,7 @@ class Session(ABC):
 
     def insert(self, table: str, rows: Rows) -> None:
         """Insert the rows, whose columns are named as the table's."""
-        names = ", ".join(column.split()[0] for column in rows.columns.split(","))
+        names = ", ".join(types_by_name(rows.columns))
         self.run(f"INSERT INTO mulligan.{table} ({names}) SELECT {names} FROM {{rows}}", rows)
 
     def run_statements(self, statements: Statements[T]) -> T:
@@ -193,7 +202,7 @@ class CallerConnection(NamedTuple):
 
     execute: Callable[[Statement], Any]  # gives the rows, or an awaitable of them
     is_async: bool
-    driver: object = None  # the driver's own connection, where that is what the application passed
+    driver: object = None  # psycopg's connection, if the application passed one, or Django's around one
 
 
 class WakeupThrottle:
@@ -243,20 +252,20 @@ class Database(ABC):
         """A transaction that commits when the block ends, and rolls back if it raises."""
 
     @abstractmethod
-    def insert_job(self, sql: str, values: Row) -> int:
+    def commit_job(self, sql: str, values: Row) -> int:
         """Run one INSERT into the jobs table as a durable transaction of its own, and wake workers. Returns the id.
 
         Its parameters are numbered: `:1` is the first value.
         """
 
-    def insert_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
+    def commit_jobs(self, columns: Mapping[str, str], rows: Batch, /, **params: Any) -> Sequence[int]:
         """`Session.insert_jobs` as a durable transaction of its own, which wakes workers."""
         with self.session("durable") as session:
             session.wake_workers()
             return session.insert_jobs(columns, rows, **params)
 
-    def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row]:
-        """Run one statement as a transaction of its own. It may do nothing where that saves no time.
+    def run_alone(self, mode: Literal["seek", "write"], sql: str, /, **params: Any) -> list[Row] | None:
+        """Run one statement as a transaction of its own. Where that saves no time, it may do nothing and return None.
 
         A statement that writes must end in RETURNING.
         """

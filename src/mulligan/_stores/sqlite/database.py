@@ -285,7 +285,7 @@ class SqliteDatabase(Database):
         if session.should_wake_workers:
             self._wake_workers()
 
-    def insert_job(self, sql: str, values: Row) -> int:
+    def commit_job(self, sql: str, values: Row) -> int:
         try:
             connection = self._acquire("durable")
             succeeded = False

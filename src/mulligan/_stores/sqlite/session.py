@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from mulligan._stores.sql.database import Batch, Row, Rows, Session, among, constant_columns
+from mulligan._stores.sql.database import Batch, Row, Rows, Session, among, constant_columns, types_by_name
 from mulligan._stores.sql.floors import Floors
 
 # A batch of rows is loaded into the temporary table `batch`, whose columns are c0, c1 and so on.
@@ -45,7 +45,7 @@ def translate(sql: str, columns: str = "", constant: frozenset[int] = frozenset(
         table_columns = (f"c{position}" for position in range(BATCH_WIDTH))
         picked = ", ".join(
             f"{f':c{position}' if position in constant else next(table_columns)} AS {name}"
-            for position, name in enumerate(_column_names(columns))
+            for position, name in enumerate(types_by_name(columns))
         )
         sql = sql.replace("{rows}", f"(SELECT {picked} FROM temp.batch) AS r")
     for phrase, replacement in _PHRASES:
@@ -73,10 +73,6 @@ def _quick_to_bind(values: Sequence[Any]) -> Sequence[Any]:
     return list(map(bytearray, values)) if values and type(values[0]) is bytes and None not in values else values
 
 
-def _column_names(columns: str) -> list[str]:
-    return [column.split()[0] for column in columns.split(",")]
-
-
 @lru_cache(maxsize=128)
 def _batch_insert(width: int, rows: int) -> str:
     """The INSERT that loads so many rows into the batch table."""
@@ -89,7 +85,7 @@ def _batch_insert(width: int, rows: int) -> str:
 def _for_one_row(sql: str, seek: str, columns: str) -> tuple[str, list[str]]:
     """A statement of `for_each` with a parameter for each column of `r`, and the names of those parameters."""
     seek = re.sub(r"\br\.(\w+)", r":r_\1", seek)
-    return translate(sql.replace("{seek}", seek)), [f"r_{name}" for name in _column_names(columns)]
+    return translate(sql.replace("{seek}", seek)), [f"r_{name}" for name in types_by_name(columns)]
 
 
 class SqliteSession(Session):

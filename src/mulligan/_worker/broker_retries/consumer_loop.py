@@ -7,7 +7,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from mulligan._contracts.broker_retries import ACK_DEADLINE, Republish, RetryBackend, RetryChannel, RetryDelivery
+from mulligan._contracts.broker_retries import (
+    ACK_DEADLINE,
+    SHORT_DELAY,
+    Republish,
+    RetryBackend,
+    RetryChannel,
+    RetryDelivery,
+)
 from mulligan._core.data.messages import Message
 from mulligan._core.errors import ConfigurationError, MulliganError
 from mulligan._core.units import format_duration
@@ -16,9 +23,6 @@ from mulligan._tasks.consumer import Consumer
 from mulligan._worker.fault_log import FaultLog, pause_after
 
 log = logging.getLogger("mulligan.worker")
-
-SHORT_DELAY = 1.0
-"""For a message that is sent back to its queue, and must not return at once."""
 
 _INSPECT_EVERY = 2.0
 _WARN_EVERY = 30.0
@@ -248,3 +252,12 @@ class ConsumerLoop:
         if time.monotonic() >= self._next_warning_at:
             self._next_warning_at = time.monotonic() + _WARN_EVERY
             log.warning("%s (trying again; the messages of %s stay in the broker)", error, self.consumer.task)
+
+
+def run_together(loops: Sequence[ConsumerLoop]) -> None:
+    """Run the loops on an event loop in this thread, until all have ended."""
+
+    async def run_all() -> None:
+        await asyncio.gather(*(loop.run() for loop in loops))
+
+    asyncio.run(run_all())

@@ -1,6 +1,7 @@
 """A job queue whose jobs are a broker's unacked messages."""
 
-import asyncio
+from __future__ import annotations
+
 import itertools
 import logging
 import threading
@@ -9,11 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from mulligan._contracts.broker_retries import ACK_DEADLINE, Republish
+from mulligan._contracts.broker_retries import ACK_DEADLINE, SHORT_DELAY, Republish
 from mulligan._contracts.queue import (
     Claim,
     ClaimRequest,
@@ -28,7 +29,6 @@ from mulligan._core.retries.in_broker import listed_delays
 from mulligan._core.settings import TaskConfig
 from mulligan._core.units import format_duration
 from mulligan._tasks.registry import Registry
-from mulligan._worker.broker_retries.consumer_loop import SHORT_DELAY, ConsumerLoop, UnackedDelivery
 from mulligan._worker.broker_retries.local_limiter import LocalLimiter
 from mulligan._worker.broker_retries.outcomes import CheckpointWarning, republish_of, results_of, within_longest_delay
 from mulligan._worker.dispatcher import Dispatcher
@@ -36,6 +36,9 @@ from mulligan._worker.options import WorkerOptions
 from mulligan._worker.outcomes import OutcomeBuilder
 from mulligan._worker.pool.crash_blame import may_kill_worker
 from mulligan._worker.protocol import DeadJob
+
+if TYPE_CHECKING:
+    from mulligan._worker.broker_retries.consumer_loop import ConsumerLoop, UnackedDelivery
 
 log = logging.getLogger("mulligan.worker")
 
@@ -65,6 +68,9 @@ class BrokerRetryQueue:
         for task in registry.tasks.values():
             consumer = task.consumer
             if consumer and consumer.retry_backend and options.serves(task.config):
+                # Only now, since it imports asyncio, which adds 3 MiB to a supervisor.
+                from mulligan._worker.broker_retries.consumer_loop import ConsumerLoop
+
                 prefetch = _prefetch_count(task.config, options)
                 delays = listed_delays(task.policy)
                 self._loops.append(
@@ -144,12 +150,11 @@ class BrokerRetryQueue:
         """Run the consumer loops. Returns once `closing` is set and every delivery is settled."""
         self._dispatcher = dispatcher
         self._wake_supervisor = wake_supervisor
+        if self._loops:
+            from mulligan._worker.broker_retries.consumer_loop import run_together
 
-        async def run_loops() -> None:
-            await asyncio.gather(*(loop.run() for loop in self._loops))
-
-        asyncio.run(run_loops())
-        wake_supervisor()
+            run_together(self._loops)
+            wake_supervisor()
 
     def on_deliveries(self, loop: ConsumerLoop, deliveries: list[UnackedDelivery]) -> None:
         lost: list[Settlement] = []

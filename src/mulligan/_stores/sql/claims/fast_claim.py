@@ -25,28 +25,28 @@ _CLAIM = f"""
     {marks.MARK_ALL_OR_NONE.replace("{seek}", _SEEK)}
     AND NOT EXISTS (SELECT 1 FROM ({WAITS}) AS waits WHERE scheduled <= 0 OR retry <= 0 OR next_check <= 0)
     AND NOT EXISTS (SELECT 1 FROM mulligan.pause_flags)
-    RETURNING {marks.OWN_COLUMNS}"""
+    RETURNING {marks.COLUMNS_BEYOND_LANE}"""
 
 
 class FastClaim:
     """Answers for an empty store, and claims from the lanes that full claims have found alone in it."""
 
     def __init__(self, database: Database) -> None:
-        self._is_promising = False  # whether the last full claim could have been one of these
+        self._last_claim_was_simple = False  # whether the last full claim could have been one of these
         self._database = database
         self._lanes: dict[int, Lane] = {}
 
     def note(self, lanes: Sequence[Lane], request: ClaimRequest) -> None:
         """Learn from the lanes that a full claim has found."""
-        self._is_promising = len(lanes) <= 1 and all(_is_plain(lane, request) for lane in lanes)
-        if self._is_promising and lanes:
+        self._last_claim_was_simple = len(lanes) <= 1 and all(_needs_only_a_slot(lane, request) for lane in lanes)
+        if self._last_claim_was_simple and lanes:
             if len(self._lanes) >= _MAX_LANES:
                 self._lanes = {}
             self._lanes[lanes[0].id] = lanes[0]
 
     def claim(self, request: ClaimRequest, *, expects_jobs: bool) -> ClaimResult | None:
         """What a full claim would give, or None if it takes one to tell."""
-        if not self._is_promising or self._database.floors.in_use:
+        if not self._last_claim_was_simple or self._database.floors.in_use:
             return None
         if expects_jobs and (result := self._take(request)):
             return result
@@ -63,7 +63,7 @@ class FastClaim:
         return self._take(request) if highest_lane in self._lanes and not expects_jobs else None
 
     def _take(self, request: ClaimRequest) -> ClaimResult | None:
-        lanes = {lane.id: lane for lane in list(self._lanes.values()) if _is_plain(lane, request)}
+        lanes = {lane.id: lane for lane in list(self._lanes.values()) if _needs_only_a_slot(lane, request)}
         most = request.slots + request.prefetch
         if not (lanes and most):
             return None
@@ -83,7 +83,7 @@ class FastClaim:
         return ClaimResult(marks.claims_of(rows, token, lanes), more_queued=len(rows) == most, has_backlog=True)
 
 
-def _is_plain(lane: Lane, request: ClaimRequest) -> bool:
+def _needs_only_a_slot(lane: Lane, request: ClaimRequest) -> bool:
     """Whether each job of the lane needs a shared slot of this worker, and nothing else."""
     if lane.keys or lane.id & SUSPECT_BIT or not request.serves(lane.task, lane.queue):
         return False

@@ -20,7 +20,7 @@ CLAIM_COLUMNS = f"""
     checkpoint, meta, :now - expires_at, {_LINKS}"""
 """The fields of a `Claim`."""
 
-OWN_COLUMNS = f"""
+COLUMNS_BEYOND_LANE = f"""
     -claim_priority, run_at, id, lane, payload, attempts + 1, dependency_key, retry_counters, checkpoint, meta,
     :now - expires_at, {_LINKS}"""
 """What a job's lane does not tell of its claim. These rows sort into start order."""
@@ -63,22 +63,20 @@ def new_token() -> int:
 
 
 def claims_of(rows: Sequence[Row], token: int, lanes: Mapping[int, Lane]) -> list[Claim]:
-    """The claims, in start order, for rows of `OWN_COLUMNS`."""
+    """The claims, in start order, for rows of `COLUMNS_BEYOND_LANE`."""
     return [
-        Claim(
-            job, token, of.task, of.queue, payload, attempt, lane, -rank, run_at, key, counts, saved, meta, late, links
-        )
-        for rank, run_at, job, lane, payload, attempt, key, counts, saved, meta, late, links in sorted(map(tuple, rows))
-        for of in [lanes[lane]]
+        Claim(job, token, lane.task, lane.queue, payload, attempt, lane_id, -negated_priority, run_at, *other_fields)
+        for negated_priority, run_at, job, lane_id, payload, attempt, *other_fields in sorted(map(tuple, rows))
+        for lane in [lanes[lane_id]]
     ]
 
 
 def _claims_of_simple_jobs(rows: Sequence[Row], token: int, lanes: Mapping[int, Lane]) -> list[Claim]:
     """Like `claims_of`, for rows of `_SIMPLE_JOB_COLUMNS` that all have their payloads."""
     return [
-        Claim(job, token, of.task, of.queue, payload, 1, lane, -rank, run_at)
-        for rank, run_at, job, lane, payload in sorted(map(tuple, rows))
-        for of in [lanes[lane]]
+        Claim(job, token, lane.task, lane.queue, payload, 1, lane_id, -negated_priority, run_at)
+        for negated_priority, run_at, job, lane_id, payload in sorted(map(tuple, rows))
+        for lane in [lanes[lane_id]]
     ]
 
 
@@ -90,10 +88,10 @@ def claim_locked(session: Session, jobs: Sequence[Candidate], claimant: Claimant
     mark = _MARK_ORDERED if [job for job in jobs if job.order_key is not None] else _MARK_UNORDERED
     if session.is_sole_writer:
         is_chosen, chosen = among(ids)
-        rows = session.run(f"SELECT {OWN_COLUMNS} FROM mulligan.jobs WHERE {is_chosen}", **chosen)
+        rows = session.run(f"SELECT {COLUMNS_BEYOND_LANE} FROM mulligan.jobs WHERE {is_chosen}", **chosen)
         session.run(f"{mark} WHERE {is_chosen}", **chosen, token=token, worker=claimant.worker)
     else:
-        sql = f"{mark} WHERE id = ANY(:ids) RETURNING {OWN_COLUMNS}"
+        sql = f"{mark} WHERE id = ANY(:ids) RETURNING {COLUMNS_BEYOND_LANE}"
         rows = session.run_prepared(sql, ids=ids, token=token, worker=claimant.worker)
     by_id = {claim.id: claim for claim in claims_of(rows, token, claimant.lanes)}
     return [by_id[job] for job in ids]
@@ -122,7 +120,7 @@ def _claim_all_or_none(session: Session, query: _Query, most: int, claimant: Cla
     if session.is_sole_writer:
         return _read_then_mark(session, query, most, claimant, max_bytes)
     token = new_token()
-    sql = f"{MARK_ALL_OR_NONE} RETURNING {OWN_COLUMNS}"
+    sql = f"{MARK_ALL_OR_NONE} RETURNING {COLUMNS_BEYOND_LANE}"
     rows = query(sql, LOCK_COLUMNS, LOCK, max_bytes=max_bytes, token=token, worker=claimant.worker)
     return claims_of(rows, token, claimant.lanes)
 
@@ -134,7 +132,7 @@ def _read_then_mark(session: Session, query: _Query, most: int, claimant: Claima
     is_chosen, chosen = among(list(map(_ID, rows)))
     if None in map(_PAYLOAD, rows):
         jobs = f"FROM mulligan.jobs WHERE {is_chosen}"
-        select = f"SELECT {OWN_COLUMNS} {jobs} AND (SELECT sum({SIZE}) {jobs}) <= :max_bytes"
+        select = f"SELECT {COLUMNS_BEYOND_LANE} {jobs} AND (SELECT sum({SIZE}) {jobs}) <= :max_bytes"
         claims = claims_of(session.run(select, **chosen, max_bytes=max_bytes), token, claimant.lanes)
     else:
         claims = _claims_of_simple_jobs(rows, token, claimant.lanes)

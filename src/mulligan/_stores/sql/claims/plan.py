@@ -41,10 +41,11 @@ def in_start_order(session: Session, most: Mapping[Lane, int], closed: ClosedKey
     slices = list(map(Slice, lanes))
     if not slices:
         return Plan([], [], is_cut=True)
-    peeks = start_order.even_peeks(dict(enumerate(map(most.__getitem__, lanes))), wanted)
+    limits = {source: most[lane] for source, lane in enumerate(lanes)}
+    peeks = start_order.even_peeks(limits, wanted)
     found = sorted(seeks.peek(session, slices, peeks.depths, closed))
     if deeper := start_order.deeper_peeks(found, peeks, wanted):
-        peeks.depths.update(deeper)
+        peeks = Peeks(peeks.depths | deeper, limits)
         kept = [job for job in found if source_of(job) not in deeper]
         found = sorted(kept + seeks.peek(session, slices, deeper, closed))
     jobs, is_cut = start_order.certain_part(found, peeks, horizon)

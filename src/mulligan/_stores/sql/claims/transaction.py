@@ -130,11 +130,11 @@ class ClaimTransaction:
 
     def _take_planned(self, jobs: Plan, closed: ClosedKeys | None) -> bool:
         """Returns whether another pass could find more."""
-        if self._is_plain(jobs):
-            jobs = self._take_plain(jobs)
+        if self._can_take_at_once(jobs):
+            jobs = self._take_at_once(jobs)
         return self._take_checked(jobs, closed) if jobs.order else jobs.is_cut
 
-    def _is_plain(self, jobs: Plan) -> bool:
+    def _can_take_at_once(self, jobs: Plan) -> bool:
         """Whether the plan is the usual one, which needs no decision for each job: no keys, and equal costs."""
         lanes = [lane for lane, turn in jobs.slices if turn is None and not lane.keys]
         if not jobs.order or len(lanes) < len(jobs.slices):
@@ -143,7 +143,7 @@ class ClaimTransaction:
             return False
         return self._selection.cost_the_same(lanes) and self._selection.fits(lanes[0]) > 0
 
-    def _take_plain(self, jobs: Plan) -> Plan:
+    def _take_at_once(self, jobs: Plan) -> Plan:
         """Claim the planned jobs all at once. Returns a plan for the rest: too large, or locked by others."""
         lane = jobs.slices[0].lane
         wanted = min(len(jobs.order), self._selection.fits(lane))
