@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from mulligan._admin.context import MAX_JOBS_NAMED, AdminContext
 from mulligan._admin.dead_letters.causes import find_cause
-from mulligan._admin.dead_letters.replay_view import replay_not_found
 from mulligan._admin.name_lookup import stored_spelling
 from mulligan._contracts.queries import JobFilter, JobRecord
 from mulligan._core.data.text import one_line
-from mulligan._core.errors import ConfigurationError
+from mulligan._core.errors import ConfigurationError, NotFound
 from mulligan._core.jobs import FINAL_STATES, STATES, State
 
 MAX_IDS = 1_000
@@ -147,3 +146,7 @@ def pages(context: AdminContext, where: JobFilter) -> Iterator[list[JobRecord]]:
     while page:
         yield page
         page = context.store.dead_letters.page(where, _PAGE, after=page[-1], whole=True)
+
+
+def replay_not_found(replay_id: str) -> NotFound:
+    return NotFound(f"there is no replay {replay_id!r:.60}; `mulligan replays` lists them")

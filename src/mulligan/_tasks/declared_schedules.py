@@ -1,14 +1,16 @@
 """The schedules that an application declares with `cron=`, and what a deploy does to their stored form."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from mulligan._contracts.enqueue import NewJob
 from mulligan._contracts.schedules import ScheduleRecord
-from mulligan._core.cron import Cron
 from mulligan._core.schedule_timing import Timing
 from mulligan._tasks.registry import Registry
+
+if TYPE_CHECKING:
+    from mulligan._core.cron import Cron
 
 _NO_ARGUMENTS = b"[[],{}]"
 
@@ -17,7 +19,7 @@ class Declaration(NamedTuple):
     """A task's schedule as the code has it. `record` has not been planned, and has never run."""
 
     record: ScheduleRecord
-    cron: Cron
+    cron: "Cron"
 
     def new(self, now: float) -> ScheduleRecord:
         """The schedule as it is when it is first stored. It makes up no earlier tick."""

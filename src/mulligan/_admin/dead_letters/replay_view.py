@@ -12,7 +12,7 @@ from mulligan._contracts.dead_letters import ReplayRecord
 from mulligan._contracts.queries import JobFilter
 from mulligan._contracts.store import DeadLetterStore, JobStore
 from mulligan._core.data.text import counted, one_line
-from mulligan._core.errors import NotFound, StoreError
+from mulligan._core.errors import StoreError
 from mulligan._core.replays import pacing
 from mulligan._core.replays.pacing import Pacing, ReplayState
 from mulligan._core.units import format_duration, instant
@@ -211,7 +211,3 @@ def _new_errors(context: AdminContext, record: ReplayRecord, failed: Sequence[st
             message = masker.of(job).text(job.exception_message)
             errors.setdefault(job.cause, one_line(f"{job.exception_class}: {message}", 300))
     return errors
-
-
-def replay_not_found(replay_id: str) -> NotFound:
-    return NotFound(f"there is no replay {replay_id!r:.60}; `mulligan replays` lists them")

@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from mulligan._admin.context import AdminContext
 from mulligan._admin.dead_letters.publishing import publish
-from mulligan._admin.dead_letters.replay_view import replay_not_found
-from mulligan._admin.selection import describe, first_chosen, task_of
+from mulligan._admin.selection import describe, first_chosen, replay_not_found, task_of
 from mulligan._contracts.dead_letters import OpenReplay, ReplayRecord, SendResult
 from mulligan._contracts.queries import JobFilter
 from mulligan._contracts.republishing import Republisher
