@@ -1,7 +1,6 @@
 """Saving the outcomes of a batch of attempts. Every change is checked against the claim's token."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -60,7 +59,7 @@ _INSERT_ATTEMPTS = f"""
     FROM {{rows}}"""
 
 
-class _Applied(NamedTuple):
+class _Applied(msgspec.Struct, frozen=True, gc=False):
     """A decision that the store accepted, with the state that the job is now in and the worker that had it."""
 
     claim: Claim
@@ -155,7 +154,8 @@ def _is_own_failure(decision: Decision) -> bool:
 
 def _own_failures(applied: Sequence[_Applied]) -> list[JobFailure]:
     failures = []
-    for claim, outcome, decision, state, _ in applied:
+    for one in applied:
+        claim, outcome, decision, state = one.claim, one.outcome, one.decision, one.state
         if outcome.failure is not None and _is_own_failure(decision) and state != "cancelled":
             died = state == "dead"
             retries = claim.counters.retries if died else 0
@@ -210,7 +210,7 @@ def _record_attempts(session: Session, attempts: Sequence[_Applied], clock: floa
 
 
 def _attempt_row(attempt: _Applied) -> Row:
-    claim, outcome, decision, state, worker = attempt
+    claim, outcome, decision = attempt.claim, attempt.outcome, attempt.decision
     failure = outcome.failure
     return (
         claim.id,
@@ -218,9 +218,9 @@ def _attempt_row(attempt: _Applied) -> Row:
         outcome.kind,
         outcome.started,
         outcome.finished,
-        worker,
+        attempt.worker,
         decision.rule,
-        None if state == "cancelled" else decision.delay,
+        None if attempt.state == "cancelled" else decision.delay,
         None if failure is None else failure.exception_class,
         None if failure is None else failure.message,
         None if failure is None else failure.traceback,

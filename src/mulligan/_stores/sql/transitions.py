@@ -8,6 +8,8 @@ takes its row locks in one order, and holds the counters, which all workers shar
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from mulligan._contracts.dead_letter_stats import Exit
 from mulligan._contracts.queue import ORDER_LINK, PARENT_LINK, UNIQUE_KEY_LINK, Settlement
 from mulligan._core.dispatch.lanes import FLAG_BITS, lane_id
@@ -57,7 +59,7 @@ _DIED = carried(
 )
 
 
-class JobFailure(NamedTuple):
+class JobFailure(msgspec.Struct, frozen=True, gc=False):
     """A failure that is the job's own. `retries` is how many the job has had."""
 
     job: int
@@ -128,8 +130,9 @@ def _move_to_dead_letters(session: Session, deaths: Sequence[JobFailure], *, lea
         "job bigint, retries integer, cause text, exception_class text, exception_message text, traceback text, "
         "keeps_order integer",
         [
-            (job, retries, why.cause, why.exception_class, why.message, why.traceback, int(job in keeping))
-            for job, _, why, retries, *_ in deaths
+            (one.job, one.retries, why.cause, why.exception_class, why.message, why.traceback, int(one.job in keeping))
+            for one in deaths
+            for why in [one.failure]
         ],
     )
     moved = session.move(LIVE, DEAD, _DIED, "j.id = r.job", rows, least_auto_replays=least_auto_replays)

@@ -1,58 +1,46 @@
 """Counting failures under their causes. The counts change in the transaction that changes the jobs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from mulligan._contracts.history import TREND_STEP
 from mulligan._core.failures.failure import Failure
-from mulligan._stores.sql.database import Rows, Session
+from mulligan._stores.sql.database import Row, Rows, Session
 from mulligan._stores.sql.dead_letters import stats
 
-
-@dataclass
-class _CauseTotals:
-    """The failures of one batch that share a cause, and the last of them as an example."""
-
-    task: str
-    example: Failure
-    first_seen: float
-    last_seen: float
-    failures: int = 0
-    dead: int = 0
-
-    def row(self) -> tuple[object, ...]:
-        example = self.example
-        description = (example.exception_class, example.status, example.location, example.template)
-        return (example.cause, self.task, *description, self.first_seen, self.last_seen, self.failures, self.dead)
+_TaskFailure = tuple[str, Failure, bool]
+"""A task, its failure, and whether the job died of it."""
 
 
 def record(
     session: Session,
-    failures: Sequence[tuple[str, Failure, bool]],
+    failures: Sequence[_TaskFailure],
     release: str | None,
     times: Sequence[tuple[float, float]] | None = None,
 ) -> None:
-    """Count failures, each given as (task, failure, whether the job died of it).
+    """Count failures under their causes.
 
     Unless they have just happened, `times` has when each job first and last failed.
     """
     if not failures:
         return
     now = session.now()
-    by_cause: dict[str, _CauseTotals] = {}
+    positions_by_cause: dict[str, list[int]] = defaultdict(list)
+    for position, (_, failure, _) in enumerate(failures):
+        positions_by_cause[failure.cause].append(position)
+    data = []
     steps: Counter[tuple[str, int]] = Counter()
-    for (task, failure, died), (first, last) in zip(failures, times or [(now, now)] * len(failures), strict=True):
-        first_seen, last_seen = min(first, now), min(last, now)
-        totals = by_cause.setdefault(failure.cause, _CauseTotals(task, failure, first_seen, last_seen))
-        totals.example = failure
-        totals.first_seen = min(totals.first_seen, first_seen)
-        totals.last_seen = max(totals.last_seen, last_seen)
-        totals.failures += 1
-        totals.dead += died
-        steps[failure.cause, _step(last_seen)] += 1
     # Sorted, so that two workers take their row locks in the same order.
-    data = [by_cause[cause].row() for cause in sorted(by_cause)]
+    for cause, positions in sorted(positions_by_cause.items()):
+        if times is None:
+            first_seen = last_seen = now
+            steps[cause, _step(now)] = len(positions)
+        else:
+            first_seen = min(now, *(times[position][0] for position in positions))
+            last_failed = [min(now, times[position][1]) for position in positions]
+            last_seen = max(last_failed)
+            steps.update((cause, _step(moment)) for moment in last_failed)
+        data.append(_cause_row([failures[position] for position in positions], first_seen, last_seen))
     session.run(
         """INSERT INTO mulligan.failure_causes AS c
                (id, task, exception_class, status, location, message, release, first_seen, last_seen, failures, dead)
@@ -71,6 +59,14 @@ def record(
     )
     add_steps(session, steps)
     stats.count_added(session, [(task, failure.exception_class) for task, failure, died in failures if died])
+
+
+def _cause_row(failures: Sequence[_TaskFailure], first_seen: float, last_seen: float) -> Row:
+    """The row for failures that share a cause. The last of them serves as its example."""
+    (task, _, _), (_, example, _) = failures[0], failures[-1]
+    description = (example.exception_class, example.status, example.location, example.template)
+    dead = sum([died for _, _, died in failures])
+    return (example.cause, task, *description, first_seen, last_seen, len(failures), dead)
 
 
 def uncount(session: Session, causes: Iterable[str]) -> None:
