@@ -2,11 +2,13 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
-from benchmarks import report
+from benchmarks import report, turns
 from benchmarks.contenders import MEASURES, MULLIGANS, RELEASED, Contender, chosen
-from benchmarks.measures import CPU_FIGURES, TRIALS, footprint
-from benchmarks.trial import DurablePostgres, trial_environment
+from benchmarks.measures import CPU_FIGURES, TRIALS, drain, footprint
+from benchmarks.trial import DurablePostgres, side_by_side, trial_environment
 from tests.support.released import COMMIT
 
 
@@ -39,11 +41,35 @@ def _in_turns(
 ) -> list[list[list[float]]]:
     """For each contender, the figures of each of its trials. The one that goes first alternates."""
     trials = {contender: [] for contender in contenders}
-    for turn in range(options.repeats):
-        for contender in reversed(contenders) if turn % 2 else contenders:
-            with trial_environment(contender, postgres, options.folder) as run:
-                trials[contender].append(run(function, **arguments))
+    # A worker cannot pause in the middle of a drain.
+    run_round = _one_after_the_other if function is drain else _in_short_turns
+    for number in range(options.repeats):
+        ordered = contenders[::-1] if number % 2 else contenders
+        figures = run_round(ordered, function, arguments, postgres, options.folder)
+        for contender, of_trial in zip(ordered, figures, strict=True):
+            trials[contender].append(of_trial)
     return list(trials.values())
+
+
+def _one_after_the_other(
+    contenders: list[Contender], function: Callable, arguments: dict, postgres: DurablePostgres, folder: str
+) -> list[list[float]]:
+    figures = []
+    for contender in contenders:
+        with trial_environment(contender, postgres, folder) as run:
+            figures.append(run(function, **arguments))
+    return figures
+
+
+def _in_short_turns(
+    contenders: list[Contender], function: Callable, arguments: dict, postgres: DurablePostgres, folder: str
+) -> list[list[float]]:
+    with ExitStack() as stack:
+        runs = [
+            stack.enter_context(trial_environment(contender, postgres, folder, **variables))
+            for contender, variables in zip(contenders, stack.enter_context(turns.environments()), strict=True)
+        ]
+        return side_by_side([partial(run, function, **arguments) for run in runs])
 
 
 def _table(measure: str, checkout_trials: list[list[float]], release_trials: list[list[float]]) -> dict:
