@@ -126,7 +126,11 @@ class Enqueuer(Generic[P, R]):
             StoreError: The store refused the job. It is a `StoreUnavailable` if a later try may work.
         """
         call = self.prepare(*args, **kwargs)
-        return _add(self._registry, [call._job], call._connection)[0]
+        registry = self._registry
+        if registry.transactions is None and not tracing.active():
+            # The usual case takes few calls, as each is slow while the caches are cold from the last wait for the disk.
+            return Job(registry, registry.job_store().writer.add([call._job], call._connection)[0])
+        return _add(registry, [call._job], call._connection)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """The async form of `enqueue`. It does not block the event loop, and works with an async `connection`."""
