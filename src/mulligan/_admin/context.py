@@ -1,6 +1,5 @@
 """The context that admin operations run in."""
 
-import getpass
 import os
 import socket
 from collections.abc import Sequence
@@ -25,6 +24,8 @@ MAX_JOBS_NAMED = 1_000
 
 
 def local_actor() -> str:
+    import getpass
+
     try:
         user = getpass.getuser()
     except (KeyError, OSError):

@@ -51,6 +51,13 @@ class AlikeJobs(Sequence[NewJob]):
         return msgspec.structs.replace(self.template, payload=self.payloads[place])
 
 
+class Resplit(Exception):
+    """A message that could not be split when it arrived now can. These jobs take its place."""
+
+    def __init__(self, jobs: list[NewJob]) -> None:
+        self.jobs = jobs
+
+
 class Reservation(NamedTuple):
     """An id that is kept for a job which is stored later, and the job that has its key at present, if any."""
 

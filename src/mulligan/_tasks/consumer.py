@@ -12,7 +12,7 @@ from uuid import UUID
 import msgspec
 
 from mulligan._contracts.broker_retries import RetryBackend
-from mulligan._contracts.enqueue import NewJob
+from mulligan._contracts.enqueue import NewJob, Resplit
 from mulligan._contracts.meta import Envelope, Meta, read_meta, write_meta
 from mulligan._contracts.queue import Claim
 from mulligan._contracts.sources import Delivery, Sink, Source
@@ -31,13 +31,6 @@ MAX_PARTS = 10_000
 _MAX_REFERENCE = 500
 
 _decode_call = msgspec.json.Decoder(tuple[list[msgspec.Raw], dict[str, msgspec.Raw]]).decode
-
-
-class Resplit(Exception):
-    """A message that could not be split when it arrived now can. These jobs take its place."""
-
-    def __init__(self, jobs: list[NewJob]) -> None:
-        self.jobs = jobs
 
 
 def message_of(claim: Claim) -> Message | None:

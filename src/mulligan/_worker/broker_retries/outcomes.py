@@ -17,7 +17,6 @@ from mulligan._core.failures.failure import failure_of
 from mulligan._core.jobs import Attempt, JobInfo
 from mulligan._core.retries.decisions import Decision
 from mulligan._core.units import format_duration, instant
-from mulligan._tasks.consumer import result_message
 from mulligan._tasks.registry import Registry
 from mulligan._worker.protocol import DeadJob
 
@@ -66,6 +65,8 @@ def republish_of(state: RetryState, outcome: Outcome, decision: Decision) -> Rep
 
 def results_of(outcome: Outcome) -> list[Message]:
     """What a completed attempt sends to `publish_to`."""
+    from mulligan._tasks.consumer import result_message
+
     messages = []
     for job in outcome.followups or ():
         [body], kwargs = payloads.unpack(job.payload)

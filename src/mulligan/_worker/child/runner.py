@@ -10,10 +10,10 @@ from dataclasses import FrozenInstanceError
 from types import CoroutineType
 from typing import Any
 
+from mulligan._contracts.enqueue import Resplit
 from mulligan._contracts.queue import Claim, Outcome
 from mulligan._core.errors import InvalidPayload
 from mulligan._tasks import tracing
-from mulligan._tasks.consumer import Resplit
 from mulligan._tasks.context import RunningJob, running
 from mulligan._tasks.definition import Definition
 from mulligan._tasks.registry import Registry

@@ -63,7 +63,7 @@ def record(
 
 def _cause_row(failures: Sequence[_TaskFailure], first_seen: float, last_seen: float) -> Row:
     """The row for failures that share a cause. The last of them serves as its example."""
-    (task, _, _), (_, example, _) = failures[0], failures[-1]
+    task, example, _ = failures[-1]
     description = (example.exception_class, example.status, example.location, example.template)
     dead = sum([died for _, _, died in failures])
     return (example.cause, task, *description, first_seen, last_seen, len(failures), dead)
