@@ -121,27 +121,21 @@ def test_jobs_exist_only_once_their_transaction_commits(place, kind, opened):
         at_once = await task.using(connection=automatic).aenqueue()
         assert ids(take(store)) == [at_once.id]
 
-    run(scenario)
-
-
-@pytest.mark.parametrize(("database", "kind"), ALL)
-def test_single_jobs_on_one_connection_keep_their_options(place, kind, opened):
-    app, task = application(place)
-    store = opened(place)
-
-    async def scenario(stack):
-        stack.callback(app.close)
-        connection = await connect(stack, place, kind)
-        plain = task.using(connection=connection)
-        later = plain.using(delay="1h", expires="2h", priority=-1, reference="007", tenant="50% :now")
-        jobs = [await enqueuer.aenqueue() for enqueuer in (later, plain, later, plain)]
-        assert counts(store) == {}
-        await done(connection.commit())
-        records = [store.queries.job(one.id) for one in jobs]
-        stored = [(record.state, record.priority, record.reference, record.tenant) for record in records]
-        assert stored == [("scheduled", -1, "007", "50% :now"), ("queued", 0, None, None)] * 2
+        await check_that_single_jobs_keep_their_options(joined, connection, store)
 
     run(scenario)
+
+
+async def check_that_single_jobs_keep_their_options(plain, connection, store):
+    """A single job has an insert of its own, and from a connection's second one on, another."""
+    later = plain.using(delay="1h", expires="2h", priority=-1, reference="007", tenant="50% :now")
+    before = counts(store)
+    jobs = [await enqueuer.aenqueue() for enqueuer in (later, plain, later, plain)]
+    assert counts(store) == before
+    await done(connection.commit())
+    records = [store.queries.job(one.id) for one in jobs]
+    stored = [(record.state, record.priority, record.reference, record.tenant) for record in records]
+    assert stored == [("scheduled", -1, "007", "50% :now"), ("queued", 0, None, None)] * 2
 
 
 @pytest.mark.parametrize("kind", ["driver", "Session", "AsyncSession"])

@@ -24,7 +24,7 @@ def numbers(values: Sequence[float | None]) -> str:
 
 
 def binary_numbers(kind: str, values: Sequence[float]) -> BinaryArray:
-    """An array with no nulls, which the server reads twice as fast as one from `numbers`."""
+    """An array with no nulls, which the server reads faster than one from `numbers`."""
     code = _STRUCT_CODES[kind]
     sizes_and_values: list[float] = [struct.calcsize(code)] * (2 * len(values))
     sizes_and_values[1::2] = values
